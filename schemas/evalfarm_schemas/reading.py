@@ -1,6 +1,7 @@
 """Reads the YAML and JSON files that users write, and words what is wrong with them."""
 
 import difflib
+import itertools
 import json
 import re
 import types
@@ -128,23 +129,20 @@ def _too_deep(source: str) -> LimitError:
 
 def bounded(data: Any, source: str) -> Any:
     """Counts values as they would be expanded, since a few YAML aliases can stand for billions."""
-    waiting, count, characters = [(data, 1)], 0, 0
-    while waiting:
-        value, depth = waiting.pop()
-        characters += len(value) if isinstance(value, str) else 0
-        if characters > MAX_FILE_BYTES:
+    level, count, characters = [data], 0, 0
+    for _ in range(MAX_DEPTH):
+        texts = [value for value in level if isinstance(value, str)]
+        if (characters := characters + sum(map(len, texts))) > MAX_FILE_BYTES:
             raise LimitError(f"{source}: expands past the limit of {MAX_FILE_BYTES >> 20} MiB.")
-        if depth > MAX_DEPTH:
-            raise _too_deep(source)
-        if isinstance(value, str) and _SURROGATE.search(value):
+        if not (text := "".join(texts)).isascii() and _SURROGATE.search(text):
             raise ConfigError(f"{source}: holds half of a surrogate pair. Write the character itself instead.")
-        if isinstance(value, dict | list):
-            count += len(value)
-            if count > MAX_VALUES:
-                raise LimitError(f"{source}: holds more than the limit of {MAX_VALUES:,} values.")
-            children = [*value, *value.values()] if isinstance(value, dict) else value
-            waiting.extend((child, depth + 1) for child in children)
-    return data
+        holders = [value for value in level if isinstance(value, (dict, list))]
+        if (count := count + sum(map(len, holders))) > MAX_VALUES:
+            raise LimitError(f"{source}: holds more than the limit of {MAX_VALUES:,} values.")
+        values = [holder.values() for holder in holders if isinstance(holder, dict)]
+        if not (level := [*itertools.chain(*holders, *values)]):
+            return data
+    raise _too_deep(source)
 
 
 def _explain(model: type[BaseModel], problem: ErrorDetails) -> str:
