@@ -37,6 +37,8 @@ def connect(slots: int = 1) -> docker.APIClient:
             "or pass `--sandbox host` to run without isolation."
         ) from None
     api.timeout = _TIMEOUT_SECONDS
+    # No proxy stands before a socket, and to look for one takes a third of each request's time.
+    api.trust_env = not api.base_url.startswith("http+docker://")
     return api
 
 
