@@ -2,8 +2,8 @@
 
 import json
 import threading
-from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections import OrderedDict, namedtuple
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -244,6 +244,7 @@ def record(trial: Trial, run: Run) -> TrialRecord:
 def _records(transaction: Transaction, run: Run) -> list[TrialRecord]:
     query = select(Trial).where(Trial.run_id == run.id).order_by(col(Trial.block), col(Trial.place))
     transaction.flush()
-    # Plain rows have the same attributes, and are made in a fraction of the time.
-    rows: Iterable[Any] = transaction.connection().execute(query.execution_options(yield_per=2000))
-    return [record(trial, run) for trial in rows]
+    rows = transaction.connection().execute(query.execution_options(yield_per=2000))
+    # A named tuple has the same attributes, and is made and read in a fraction of the time.
+    plain: Callable[[Any], Any] = namedtuple("plain", rows.keys())._make
+    return [record(plain(row), run) for row in rows]
