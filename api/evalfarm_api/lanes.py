@@ -7,7 +7,7 @@ import asyncio
 import functools
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, ParamSpec, TypeVar
 
 Given = ParamSpec("Given")
@@ -15,54 +15,60 @@ Where = TypeVar("Where")
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
+MAX_TOGETHER = 100
+
 
 class Lane:
     """Decorates a function that blocks, so that it can be awaited."""
 
     def __init__(self, name: str, threads: int) -> None:
-        self._threads = ThreadPoolExecutor(threads, name)
+        self.threads = ThreadPoolExecutor(threads, name)
 
     def __call__(self, work: Callable[Given, Value]) -> Callable[Given, Awaitable[Value]]:
         @functools.wraps(work)
         async def queued(*arguments: Given.args, **named: Given.kwargs) -> Value:
             call = functools.partial(work, *arguments, **named)
-            return await asyncio.get_running_loop().run_in_executor(self._threads, call)
+            return await asyncio.get_running_loop().run_in_executor(self.threads, call)
 
         return queued
 
 
 class Convoy(Generic[Where, Item, Value]):
-    """Decorates a function that blocks and gives a value for each of many items, so that one item can be awaited.
+    """Decorates a function that blocks and gives a value or an error for each of many items, so one can be awaited.
 
-    The items that come while it is busy go together. None joins a call that has begun, so no value is out of date.
+    Items that come while its lane is busy go together. None joins a call that has begun, so no value is out of date.
     """
 
-    def __init__(self, work: Callable[[Where, list[Item]], Sequence[Value]]) -> None:
-        self._work, self._thread = work, ThreadPoolExecutor(1, work.__name__)
+    def __init__(
+        self, work: Callable[[Where, list[Item]], Sequence[Value | Exception]], lane: Lane | None = None
+    ) -> None:
+        self._work, self._lane = work, lane or Lane(work.__name__, 1)
         self._lock = threading.Lock()
-        self._boarding: dict[Where, tuple[list[Item], Future[Sequence[Value]]]] = {}
+        self._boarding: dict[Where, tuple[list[Item], asyncio.Future[Sequence[Value | Exception]]]] = {}
 
     async def __call__(self, where: Where, item: Item) -> Value:
         with self._lock:
-            if where not in self._boarding:
-                self._boarding[where] = [], self._thread.submit(self._depart, where)
+            if where not in self._boarding or len(self._boarding[where][0]) == MAX_TOGETHER:
+                items: list[Item] = []
+                self._boarding[where] = items, asyncio.wrap_future(self._lane.threads.submit(self._go, where, items))
             items, values = self._boarding[where]
             place = len(items)
             items.append(item)
         # Shielded, or a request that is given up would cancel the others.
-        return (await asyncio.shield(asyncio.wrap_future(values)))[place]
+        if isinstance(value := (await asyncio.shield(values))[place], Exception):
+            raise value
+        return value
 
-    def _depart(self, where: Where) -> Sequence[Value]:
+    def _go(self, where: Where, items: list[Item]) -> Sequence[Value | Exception]:
         with self._lock:
-            items, _ = self._boarding.pop(where)
+            if self._boarding[where][0] is items:
+                del self._boarding[where]
         return self._work(where, items)
 
 
-HEARTBEATS = Lane("heartbeats", 2)
-# A job that is not claimed soon is published again, which would only add to the flood.
-CLAIMS = Lane("claims", 2)
-GRANTS = Lane("grants", 4)
-# Few, since those of one run take turns at its lock.
-RESULTS = Lane("results", 4)
+HEARTBEATS = Lane("heartbeats", 1)
+GRANTS = Lane("grants", 1)
+# One thread, since the results of a run take turns at its lock anyway, and those that wait go together.
+JOBS = Lane("jobs", 1)
 # Many, since each may wait for a distant bucket.
 UPLOADS = Lane("uploads", 32)

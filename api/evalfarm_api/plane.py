@@ -9,7 +9,7 @@ from evalfarm_store.blobs import Blobs
 from evalfarm_store.database import Database
 
 
-@dataclass
+@dataclass(eq=False)
 class Plane:
     """`local_token` is an admin token that is never stored: an embedded farm's own."""
 

@@ -3,7 +3,6 @@
 import secrets
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam
 from sqlmodel import col, select
 
 from evalfarm_api.lanes import Convoy
@@ -12,13 +11,12 @@ from evalfarm_scheduler import allowance
 from evalfarm_schemas.access import NewToken, Role, TokenInfo, TokenRequest
 from evalfarm_schemas.base import digest_of
 from evalfarm_schemas.errors import AuthenticationError, ConfigError, NotFoundError, UnavailableError
-from evalfarm_store.database import Database, Transaction, as_datetime, batches
+from evalfarm_store.database import Database, Transaction, as_datetime
+from evalfarm_store.expressions import among
 from evalfarm_store.tables import Token
 
 _MIN_CHOSEN_LENGTH = 16
-_LIVE = select(Token.hash, Token.id, Token.role).where(
-    col(Token.hash).in_(bindparam("hashes")), col(Token.revoked_at).is_(None)
-)
+_LIVE = select(Token.hash, Token.id, Token.role).where(among(Token.hash, "hashes"), col(Token.revoked_at).is_(None))
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,7 @@ async def identify(plane: Plane, secret: str) -> Caller:
 @Convoy
 def _look_up(database: Database, hashes: list[str]) -> list[Caller | None]:
     """For every request, so that a revoked token stops at once on all replicas."""
-    rows = (row for batch in batches(set(hashes)) for row in database.at_once(_LIVE, {"hashes": batch}))
-    callers = {row.hash: Caller(row.id, row.role) for row in rows}
+    callers = {row.hash: Caller(row.id, row.role) for row in database.at_once(_LIVE, {"hashes": set(hashes)})}
     return list(map(callers.get, hashes))
 
 

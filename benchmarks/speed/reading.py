@@ -20,7 +20,7 @@ from evalfarm_schemas.runs import RunState
 from evalfarm_schemas.safety import Safety
 from evalfarm_schemas.trials import Account, Stop, TrialState
 from evalfarm_store import evidence, scores
-from evalfarm_store.database import Database, Transaction
+from evalfarm_store.database import Database, Transaction, batches
 from evalfarm_store.score_tables import Score, ScoreEntry
 from evalfarm_store.tables import Trial
 from tests.support.provider import FlatProvider
@@ -100,10 +100,10 @@ def _with_trials(transaction: Transaction, plan: Registration) -> None:
 
 
 def _with_scores(transaction: Transaction, plan: Registration) -> None:
-    """The first night's results are noted one by one, and later nights copy their sums."""
+    """The first night's results are noted, and later nights copy their sums."""
     run, first = runs.find(transaction, plan.run_id), transaction.exec(select(ScoreEntry).limit(2)).all()
-    for trial in _results(plan, range(0 if first else plan.block_count)):
-        scores.note(transaction, plan, trial.block, evidence.record(trial, run))
+    for trials in batches(_results(plan, range(0 if first else plan.block_count))):
+        scores.note(transaction, [(plan, evidence.record(trial, run)) for trial in trials])
     for entry in first:
         copy = ScoreEntry(**entry.columns())
         copy.id, copy.run_id = None, run.id

@@ -37,7 +37,6 @@ from evalfarm_schemas.jobs import (
 from evalfarm_schemas.ledger import LedgerLine
 from evalfarm_schemas.selfcheck import Selfcheck
 from evalfarm_schemas.trials import AttemptEnd, Result
-from evalfarm_worker.worker import BEAT_SECONDS
 from tests.support.provider import CALL_USD
 
 _PASSED = {"stop": "completed", "verdict": {"ok": True, "detail": "ok"}, "turns": 1, "agent_seconds": 1}
@@ -171,7 +170,7 @@ class _StandIn:
 
     async def _keep_beating(self) -> None:
         while True:
-            await asyncio.sleep(BEAT_SECONDS)
+            await asyncio.sleep(self._info.beat_seconds)
             await self._beat()
 
     async def _beat(self) -> None:

@@ -1,79 +1,106 @@
 """Starts attempts and commits their results. Only the holder of a block's current lease can do either."""
 
 import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import bindparam
 from sqlmodel import col, select
 
-from evalfarm_scheduler import allowance, budget, faults, fleet, playback, runs, stopping
+from evalfarm_scheduler import allowance, budget, faults, fleet, holding, playback, runs, stopping
+from evalfarm_scheduler.holding import Held
 from evalfarm_scheduler.policy import Policy
-from evalfarm_schemas.base import digest_of
 from evalfarm_schemas.behaviour import Behaviour
-from evalfarm_schemas.errors import ForbiddenError, NotFoundError
 from evalfarm_schemas.jobs import AttemptReport, AttemptStart, JobKind, StartReply
 from evalfarm_schemas.ledger import LedgerLine, Usage, chain_holds
 from evalfarm_schemas.runs import ACTIVE_STATES
-from evalfarm_schemas.trials import AttemptEnd, Fault, FaultKind, Result, TrialState
+from evalfarm_schemas.trials import AttemptEnd, Fault, FaultKind, Result, TrialRecord, TrialState
 from evalfarm_store import evidence, scores
 from evalfarm_store.blobs import note_uses
 from evalfarm_store.database import Transaction
 from evalfarm_store.evidence import registration
-from evalfarm_store.tables import Attempt, Call, Job, JobState, Run, Token, Trial, Worker
+from evalfarm_store.expressions import among
+from evalfarm_store.tables import Attempt, Call, Job, Run, Token, Worker
 
 _BROKEN_LEDGER = Fault(kind=FaultKind.WORKER_ERROR, message="The attempt's ledger did not arrive whole.")
 _NO_END = Fault(kind=FaultKind.WORKER_ERROR, message="The worker went on without ending the attempt.")
 
-_IS_OPEN = (col(Attempt.job_id) == bindparam("job")) & col(Attempt.ended_at).is_(None)
-_IS_NAMED = col(Attempt.id) == bindparam("attempt")
-_OPEN = select(Attempt).where(_IS_OPEN).with_for_update(key_share=True)
-_EARLIER = select(Attempt.id).where(_IS_NAMED | _IS_OPEN)
-_ITS_JOB = select(Job).join(Attempt).where(_IS_NAMED).with_for_update(of=Job, key_share=True)
-_LINES = select(Call.line).filter_by(attempt_id=bindparam("attempt")).order_by(col(Call.seq))
-_AT_PLACE = (Trial.run_id == bindparam("run"), Trial.block == bindparam("block"), Trial.place == bindparam("place"))
-_TRIAL = select(Trial).where(*_AT_PLACE)
-_SETTING = (
-    select(Trial, Run, Worker)
-    .join_from(Trial, Run)
-    .join(Worker, col(Worker.id) == bindparam("worker"))
-    .where(*_AT_PLACE, Trial.state == TrialState.PENDING)
-)
+_OPEN = select(Attempt.id).where(Attempt.job_id == bindparam("job"), col(Attempt.ended_at).is_(None))
+_THEIR_JOBS = select(Attempt.id, Attempt.job_id).where(among(Attempt.id, "attempts"))
 
 
-def key_hash(key: str) -> str:
-    return digest_of(key.encode())
+class _Scored(NamedTuple):
+    """A result that its run has yet to count."""
+
+    held: Held
+    trial: TrialRecord
+    files: list[str | None]
 
 
-def holds(job: Job, key: str) -> bool:
-    return job.state is JobState.LEASED and job.key_hash == key_hash(key)
+def start(transaction: Transaction, policy: Policy, asked: Sequence[tuple[str, AttemptStart]]) -> list[StartReply]:
+    """Each is an attempt's id, and what it would be of."""
+    jobs = holding.jobs(transaction, [wanted.job_id for _, wanted in asked])
+    known, busy = set(_jobs_of(transaction, [key for key, _ in asked])), holding.busy(transaction, jobs)
+    workers = transaction.rows(Worker, filter(None, (held.job.worker_id for held in jobs.values())))
+    # With others, so that it need not be served alone. Alone, it may have to lock an attempt first.
+    if len(asked) > 1:
+        transaction.lock_all(Run, [held.run.id for held in jobs.values() if _may_change(held.run)])
+    replies, payers = [], transaction.rows(Token, filter(None, (held.run.payer for held in jobs.values())))
+    for attempt_id, wanted in asked:
+        held, attempt = jobs.get(wanted.job_id), None
+        if held is None or held.job.kind is not JobKind.BLOCK or not holding.holds(held.job, wanted.key):
+            replies.append(StartReply(go=False))
+            continue
+        if attempt_id in known:
+            attempt = holding.own(transaction, attempt_id, wanted.key)
+        else:
+            if wanted.job_id in busy:
+                abandon(transaction, policy, held, _NO_END)
+            worker = workers[held.job.worker_id or ""]
+            if attempt := _begin(transaction, held, attempt_id, wanted.order, worker, payers):
+                known.add(attempt_id)
+                busy.add(wanted.job_id)
+        go, capped = bool(attempt and attempt.ended_at is None), bool(attempt and budget.is_capped(held.run, attempt))
+        replies.append(StartReply(go=go, capped=capped))
+    return replies
 
 
-def own(transaction: Transaction, attempt_id: str, key: str, *, lock: bool = True) -> Attempt:
-    """The attempt, if it was started under the lease with this key."""
-    attempt = transaction.lock(Attempt, attempt_id) if lock else transaction.get(Attempt, attempt_id)
-    if attempt is None:
-        raise NotFoundError(f"There is no attempt {attempt_id}.")
-    if attempt.key_hash != key_hash(key):
-        raise ForbiddenError(f"Attempt {attempt_id} belongs to another worker's lease.")
-    return attempt
+def end(transaction: Transaction, policy: Policy, reports: Sequence[tuple[str, AttemptReport]]) -> list[None]:
+    """An attempt that has already ended, as each one of a lost lease has, keeps the end that it has."""
+    attempt_ids = [attempt_id for attempt_id, _ in reports]
+    jobs = holding.jobs(transaction, _jobs_of(transaction, attempt_ids).values())
+    transaction.lock_all(Attempt, attempt_ids)
+    calls, results = budget.calls_of(transaction, attempt_ids), []
+    for attempt_id, report in reports:
+        attempt = holding.own(transaction, attempt_id, report.key)
+        if scored := _end(transaction, policy, jobs[attempt.job_id], attempt, report.end, calls[attempt_id]):
+            results.append(scored)
+    _count(transaction, results)
+    return [None] * len(reports)
 
 
-def start(transaction: Transaction, policy: Policy, attempt_id: str, wanted: AttemptStart) -> StartReply:
-    job = transaction.lock(Job, wanted.job_id)
-    if job is None or job.kind is not JobKind.BLOCK or not holds(job, wanted.key):
-        return StartReply(go=False)
-    earlier = transaction.exec(_EARLIER, params={"attempt": attempt_id, "job": job.id}).all()
-    if attempt_id in earlier:
-        again = own(transaction, attempt_id, wanted.key)
-        return StartReply(go=again.ended_at is None, capped=_is_capped(runs.find(transaction, job.run_id), again))
-    if earlier:
-        abandon(transaction, policy, job, _NO_END)
-    place = {"run": job.run_id, "block": job.number, "place": wanted.order, "worker": job.worker_id}
-    if (found := transaction.exec(_SETTING, params=place).first()) is None:
-        return StartReply(go=False)
-    trial, run, worker = found
+def abandon(transaction: Transaction, policy: Policy, held: Held, fault: Fault) -> bool:
+    """Ends the attempt that a job still has open. Returns whether it had one."""
+    attempt_id = transaction.exec(_OPEN, params={"job": held.job.id}).one_or_none()
+    if attempt := attempt_id and transaction.lock(Attempt, attempt_id):
+        budget.write_off(transaction, attempt)
+        _fail(transaction, policy, held, attempt, AttemptEnd(outcome=fault), fault)
+    return bool(attempt)
+
+
+def _jobs_of(transaction: Transaction, attempt_ids: list[str]) -> dict[str, str]:
+    return {row.id: row.job_id for row in transaction.connection().execute(_THEIR_JOBS, {"attempts": attempt_ids})}
+
+
+def _begin(
+    transaction: Transaction, held: Held, attempt_id: str, order: int, worker: Worker, payers: Mapping[str, Token]
+) -> Attempt | None:
+    job, run, trial = held.job, held.run, held.trials.get(order)
+    if trial is None or trial.state is not TrialState.PENDING:
+        return None
     arm = evidence.block(transaction, registration(transaction, run.id), job.number).arms[trial.place - 1]
-    if not _may_start(transaction, job, run, spends=bool(arm.provider)):
-        return StartReply(go=False)
+    if not _may_start(transaction, job, run, payers, spends=bool(arm.provider)):
+        return None
     trial.attempts += 1
     playback.note_start(transaction, run, trial)
     attempt = Attempt(
@@ -85,54 +112,27 @@ def start(transaction: Transaction, policy: Policy, attempt_id: str, wanted: Att
         number=trial.attempts,
         provider=arm.provider,
         payer=run.payer,
-        key_hash=key_hash(wanted.key),
+        key_hash=job.key_hash or "",
         worker=fleet.info_of(worker).name,
         started_at=transaction.now(),
     )
     transaction.add(attempt)
-    return StartReply(go=True, capped=_is_capped(run, attempt))
+    return attempt
 
 
-def end(transaction: Transaction, policy: Policy, attempt_id: str, report: AttemptReport) -> None:
-    """An attempt that has already ended, as each one of a lost lease has, keeps the end that it has."""
-    job = transaction.exec(_ITS_JOB, params={"attempt": attempt_id}).first()
-    attempt = own(transaction, attempt_id, report.key)
-    assert job is not None
-    texts = transaction.exec(_LINES, params={"attempt": attempt_id}).all()
-    ending, lines = report.end, [LedgerLine.model_validate_json(text) for text in texts if text]
-    if not chain_holds(lines, ending.ledger_head):
-        if attempt.ended_at is None:
-            budget.write_off(transaction, attempt)
-            ending = ending.model_copy(update={"outcome": _BROKEN_LEDGER})
-    elif len(lines) < len(texts):
-        budget.forget_unmade(transaction, attempt)
-    if attempt.ended_at is not None:
-        return
-    if isinstance(ending.outcome, Result):
-        job.setbacks = 0
-        _score(transaction, job, attempt, ending, ending.outcome, lines)
-    else:
-        _fail(transaction, policy, job, attempt, ending, ending.outcome)
+def _may_change(run: Run) -> bool:
+    return run.paced_from is None or bool(run.payer) or runs.out_of_money(run)
 
 
-def abandon(transaction: Transaction, policy: Policy, job: Job, fault: Fault) -> bool:
-    """Ends the attempt that a locked job still has open. Returns whether it had one."""
-    attempt = transaction.exec(_OPEN, params={"job": job.id}).one_or_none()
-    if attempt:
-        budget.write_off(transaction, attempt)
-        _fail(transaction, policy, job, attempt, AttemptEnd(outcome=fault), fault)
-    return attempt is not None
-
-
-def _may_start(transaction: Transaction, job: Job, run: Run, *, spends: bool) -> bool:
+def _may_start(transaction: Transaction, job: Job, run: Run, payers: Mapping[str, Token], *, spends: bool) -> bool:
     """The run is locked only to change it. Whatever stops it meanwhile finds the job's lease, and so waits for it."""
-    if run.paced_from is None or run.payer or runs.out_of_money(run):
+    if _may_change(run):
         runs.locked(transaction, run.id)
     if stopping.is_past_stop(transaction, run, job):
         return False
     if spends and runs.out_of_money(run):
         runs.stop_over_budget(transaction, run)
-    if spends and run.payer and allowance.is_spent(transaction, token := transaction.get_one(Token, run.payer)):
+    if spends and (token := payers.get(run.payer or "")) and allowance.is_spent(transaction, token):
         runs.stop_over_allowance(transaction, run, token)
     if run.state not in ACTIVE_STATES:
         return False
@@ -141,32 +141,44 @@ def _may_start(transaction: Transaction, job: Job, run: Run, *, spends: bool) ->
     return True
 
 
-def _is_capped(run: Run, attempt: Attempt) -> bool:
-    return run.max_usd is not None or attempt.payer is not None
+def _end(
+    transaction: Transaction, policy: Policy, held: Held, attempt: Attempt, ending: AttemptEnd, calls: list[Call]
+) -> _Scored | None:
+    lines = [LedgerLine.model_validate_json(call.line) for call in calls if call.line]
+    if chain_holds(lines, ending.ledger_head):
+        budget.forget_unmade(transaction, calls)
+    elif attempt.ended_at is None:
+        budget.write_off(transaction, attempt)
+        ending = ending.model_copy(update={"outcome": _BROKEN_LEDGER})
+    if attempt.ended_at is not None:
+        return None
+    if isinstance(ending.outcome, Result):
+        return _score(transaction, held, attempt, ending, ending.outcome, lines)
+    _fail(transaction, policy, held, attempt, ending, ending.outcome)
+    return None
 
 
-def _close(transaction: Transaction, attempt: Attempt, ending: AttemptEnd, *files: str | None) -> Run:
-    """Locks the run, for which all its other results then wait. So it comes after whatever can do without."""
+def _close(transaction: Transaction, attempt: Attempt, ending: AttemptEnd) -> list[str | None]:
+    """Returns its logs."""
     attempt.ended_at, attempt.ending, attempt.output = transaction.now(), ending.model_dump_json(), None
-    run = runs.locked(transaction, attempt.run_id)
-    note_uses(transaction, run.id, [ending.agent_log, ending.verifier_log, *files])
-    return run
+    return [ending.agent_log, ending.verifier_log]
 
 
 def _fail(
-    transaction: Transaction, policy: Policy, job: Job, attempt: Attempt, ending: AttemptEnd, fault: Fault
+    transaction: Transaction, policy: Policy, held: Held, attempt: Attempt, ending: AttemptEnd, fault: Fault
 ) -> None:
-    _close(transaction, attempt, ending).version += 1
-    trial = _trial(transaction, attempt)
+    runs.locked(transaction, attempt.run_id).version += 1
+    note_uses(transaction, attempt.run_id, _close(transaction, attempt, ending))
+    trial = held.trials[attempt.place]
     trial.faults += fault.kind not in (FaultKind.INTERRUPTED, FaultKind.DIVERGED)
-    faults.sort_trial_fault(transaction, policy, job, trial, fault)
+    faults.sort_trial_fault(transaction, policy, held.job, trial, fault)
 
 
 def _score(
-    transaction: Transaction, job: Job, attempt: Attempt, ending: AttemptEnd, result: Result, lines: list[LedgerLine]
-) -> None:
-    usage, trial = Usage.of(lines), _trial(transaction, attempt)
-    attempt.scored = True
+    transaction: Transaction, held: Held, attempt: Attempt, ending: AttemptEnd, result: Result, lines: list[LedgerLine]
+) -> _Scored:
+    usage, trial = Usage.of(lines), held.trials[attempt.place]
+    attempt.scored, held.job.setbacks = True, 0
     trial.state, trial.passed, trial.stop, trial.detail = TrialState.DONE, result.passed, result.stop, result.detail
     trial.worker, trial.image_id, trial.agent_seconds = attempt.worker, result.image_id, result.agent_seconds
     trial.usd, trial.usage = usage.usd, usage.model_dump_json()
@@ -174,18 +186,21 @@ def _score(
     trial.safety = result.safety.model_dump_json() if result.safety else None
     trial.network = result.network.model_dump_json() if result.network else None
     trial.rewards = json.dumps(result.rewards) if result.rewards else None
-    network_log = result.network.log if result.network else None
-    run = _close(transaction, attempt, ending, result.workspace, result.facts, network_log)
-    if run.replay_of is None:
-        scores.note(transaction, registration(transaction, run.id), trial.block, evidence.record(trial, run))
-    # The stop took it off the count while it was under way.
-    run.trials += stopping.is_past_stop(transaction, run, job)
-    run.done += 1
-    run.passed += result.passed
-    runs.note_progress(transaction, run)
+    files = [result.workspace, result.facts, result.network.log if result.network else None]
+    return _Scored(held, evidence.record(trial, held.run), [*_close(transaction, attempt, ending), *files])
 
 
-def _trial(transaction: Transaction, attempt: Attempt) -> Trial:
-    return transaction.exec(
-        _TRIAL, params={"run": attempt.run_id, "block": attempt.block, "place": attempt.place}
-    ).one()
+def _count(transaction: Transaction, results: Sequence[_Scored]) -> None:
+    """Locks their runs, for which all other results then wait. So it comes after whatever can do without."""
+    counted = []
+    for run in transaction.lock_all(Run, {result.held.run.id for result in results}).values():
+        ours, plan = [result for result in results if result.held.run is run], registration(transaction, run.id)
+        note_uses(transaction, run.id, (digest for result in ours for digest in result.files))
+        counted += [(plan, result.trial) for result in ours if run.replay_of is None]
+    scores.note(transaction, counted)
+    for held, trial, _ in results:
+        # The stop took it off the count while it was under way.
+        held.run.trials += stopping.is_past_stop(transaction, held.run, held.job)
+        held.run.done += 1
+        held.run.passed += bool(trial.passed)
+        runs.note_progress(transaction, held.run)

@@ -18,9 +18,10 @@ class Broker:
     def publish(self, jobs: list[tuple[str, str]]) -> None:
         """Sends each job's id to its queue. A failure only sets `problem`: the reconciler takes the jobs back."""
         try:
-            for job_id, queue in jobs:
-                self._app.send_task(TASK_NAME, [job_id], queue=queue)
-                self.problem = None
+            with self._app.producer_or_acquire() as producer:
+                for job_id, queue in jobs:
+                    self._app.send_task(TASK_NAME, [job_id], queue=queue, producer=producer, ignore_result=True)
+                    self.problem = None
         except (KombuError, RedisError, OSError) as error:
             self.problem = f"The broker does not answer ({error}). Check Redis and EVALFARM_BROKER_URL."
 

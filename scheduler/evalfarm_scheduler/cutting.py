@@ -2,11 +2,11 @@
 
 from sqlmodel import col, func, select
 
-from evalfarm_scheduler import attempts, pacing, runs
+from evalfarm_scheduler import attempts, holding, pacing, runs
 from evalfarm_scheduler.policy import Policy
 from evalfarm_schemas.deadlines import Cut
 from evalfarm_schemas.runs import ACTIVE_STATES, Cause, RunState
-from evalfarm_schemas.trials import Fault, FaultKind, TrialState
+from evalfarm_schemas.trials import Fault, FaultKind
 from evalfarm_store.database import Database, Duty, Transaction
 from evalfarm_store.tables import Job, JobState, Run, Trial
 
@@ -63,15 +63,14 @@ def _leave_unopened(transaction: Transaction, run: Run, cut: Cut) -> None:
 
 
 def _interrupt(transaction: Transaction, policy: Policy, job_id: str) -> None:
-    job = transaction.lock(Job, job_id)
-    if job is None or job.state is JobState.DONE or transaction.get_one(Run, job.run_id).deadline is None:
+    held = holding.jobs(transaction, [job_id]).get(job_id)
+    if held is None or (job := held.job).state is JobState.DONE or held.run.deadline is None:
         return
-    attempts.abandon(transaction, policy, job, _OUT_OF_TIME)
+    attempts.abandon(transaction, policy, held, _OUT_OF_TIME)
     run = runs.locked(transaction, job.run_id)
     run.first_blocks -= job.first
     job.state, job.first = JobState.DONE, False
-    pending = select(func.count()).where(Trial.run_id == run.id, Trial.block == job.number)
-    _leave_out(transaction, run, transaction.exec(pending.where(Trial.state == TrialState.PENDING)).one(), Cut.TIME)
+    _leave_out(transaction, run, len(held.pending), Cut.TIME)
 
 
 def _leave_out(transaction: Transaction, run: Run, trials: int, cut: Cut) -> None:

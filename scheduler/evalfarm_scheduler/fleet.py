@@ -1,6 +1,7 @@
 """The workers that the farm knows."""
 
-from functools import cache
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
 
 import sqlalchemy as sa
 from sqlmodel import col, func, select
@@ -12,23 +13,34 @@ from evalfarm_store.database import Transaction, as_datetime, insert
 from evalfarm_store.tables import Job, JobState, Worker
 
 _LISTED_SECONDS = 3600
+# A worker mostly says the same with each beat.
+_parsed = lru_cache(512)(WorkerInfo.model_validate_json)
 
 
-def note_seen(transaction: Transaction, info: WorkerInfo, token_id: str) -> None:
-    seen = {"id": info.id, "token_id": token_id, "info": info.model_dump_json(), "seen_at": transaction.now()}
-    if not transaction.connection().execute(_joining(transaction.dialect), seen).first():
-        raise _stranger(info.id)
+def note_seen(transaction: Transaction, heard: Iterable[tuple[WorkerInfo, str]]) -> None:
+    """Each with the id of the token that it came with."""
+    latest: dict[str, dict[str, object]] = {}
+    for info, token_id in heard:
+        if info.id in latest and latest[info.id]["token_id"] != token_id:
+            raise _stranger(info.id)
+        seen = {"token_id": token_id, "info": info.model_dump_json(), "seen_at": transaction.now()}
+        latest[info.id] = {"id": info.id} | seen
+    rows = [latest[worker_id] for worker_id in sorted(latest)]
+    if strangers := latest.keys() - set(transaction.connection().scalars(_joining(transaction.dialect), rows)):
+        raise _stranger(min(strangers))
 
 
-def own(transaction: Transaction, worker_id: str, token_id: str) -> Worker:
-    worker = transaction.row(Worker, worker_id)
-    if worker is None or worker.token_id != token_id:
-        raise _stranger(worker_id)
-    return worker
+def own(transaction: Transaction, asked: Sequence[tuple[str, str]]) -> list[WorkerInfo]:
+    """For each worker's id and the id of the token that it came with."""
+    known = transaction.rows(Worker, (worker_id for worker_id, _ in asked))
+    for worker_id, token_id in asked:
+        if worker_id not in known or known[worker_id].token_id != token_id:
+            raise _stranger(worker_id)
+    return [info_of(known[worker_id]) for worker_id, _ in asked]
 
 
 def info_of(worker: Worker) -> WorkerInfo:
-    return WorkerInfo.model_validate_json(worker.info)
+    return _parsed(worker.info)
 
 
 def name_of(transaction: Transaction, worker_id: str | None) -> str:

@@ -33,9 +33,7 @@ _RECOVERED = (
 
 def locked(transaction: Transaction, name: str) -> ProviderHealth:
     transaction.add_missing([ProviderHealth(name=name)])
-    health = transaction.lock(ProviderHealth, name)
-    assert health is not None
-    return health
+    return transaction.lock_all(ProviderHealth, [name])[name]
 
 
 def is_down(health: ProviderHealth) -> bool:

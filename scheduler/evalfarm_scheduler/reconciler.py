@@ -3,7 +3,7 @@
 from sqlalchemy import bindparam
 from sqlmodel import col, select, update
 
-from evalfarm_scheduler import fleet, leases, runs
+from evalfarm_scheduler import fleet, holding, leases, runs
 from evalfarm_scheduler.policy import Policy
 from evalfarm_schemas.fleet import Ownership, WorkerState
 from evalfarm_schemas.runs import RunState
@@ -40,17 +40,18 @@ def reconcile(database: Database, policy: Policy) -> None:
         expired = lapsed if lapsed and _workers_could_renew(transaction, policy) else []
     for job_id in expired:
         with database.write() as transaction:
-            job = transaction.lock(Job, job_id)
-            if job and job.state is JobState.LEASED and (job.lease_until or 0) < now:
+            held = holding.jobs(transaction, [job_id]).get(job_id)
+            if held and (job := held.job).state is JobState.LEASED and (job.lease_until or 0) < now:
                 message = f"The worker {fleet.name_of(transaction, job.worker_id):.200} stopped renewing its lease."
-                leases.take_back(transaction, policy, job, Fault(kind=FaultKind.WORKER_LOST, message=message))
+                leases.take_back(transaction, policy, held, Fault(kind=FaultKind.WORKER_LOST, message=message))
 
 
 def recover(transaction: Transaction, policy: Policy, holder: str) -> None:
     """Pauses the runs of an embedded process that is known to be dead."""
     fault = Fault(kind=FaultKind.INTERRUPTED, message="The command that ran it was killed.")
-    for job in transaction.exec(select(Job).where(Job.state == JobState.LEASED, Job.worker_id == holder)).all():
-        leases.take_back(transaction, policy, job, fault)
+    leased = transaction.exec(select(Job.id).where(Job.state == JobState.LEASED, Job.worker_id == holder)).all()
+    for held in holding.jobs(transaction, leased).values():
+        leases.take_back(transaction, policy, held, fault)
     for run in transaction.exec(select(Run).where(Run.holder == holder)).all():
         queued = update(Job).where(col(Job.state) == JobState.QUEUED, col(Job.run_id) == run.id)
         transaction.exec(queued.values(state=JobState.PENDING))

@@ -2,6 +2,7 @@
 
 import json
 from enum import StrEnum
+from functools import lru_cache
 
 from pydantic import AwareDatetime, Field
 
@@ -50,8 +51,17 @@ class WorkerInfo(Record):
         """Workers share a queue only if any of them could take what another could."""
         if self.embedded:
             return f"evalfarm.embedded.{self.id}"
-        abilities = digest_of(json.dumps([self.sandbox, sorted(self.providers), sorted(self.agents)]).encode())
-        return f"evalfarm.{self.pool}.{abilities[:8]}"
+        return f"evalfarm.{self.pool}.{_abilities(self.sandbox, tuple(self.providers), tuple(self.agents))}"
+
+    @property
+    def beat_seconds(self) -> float:
+        """A cancel reaches a trial with the next beat. Each beat names every lease, so a large worker makes fewer."""
+        return 0.5 if self.slots <= 16 else 1
+
+
+@lru_cache
+def _abilities(sandbox: SandboxKind, providers: tuple[str, ...], agents: tuple[str, ...]) -> str:
+    return digest_of(json.dumps([sandbox, sorted(providers), sorted(agents)]).encode())[:8]
 
 
 class WorkerStatus(WorkerInfo):

@@ -16,7 +16,8 @@ from sqlmodel import col, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from evalfarm_schemas.errors import ConfigError, NotFoundError, UnavailableError
-from evalfarm_store.database import Clock, Database, Transaction, batches, insert
+from evalfarm_store.database import Database, Transaction, insert
+from evalfarm_store.expressions import Clock, among
 from evalfarm_store.schema import farm_id
 from evalfarm_store.tables import Blob, BlobUse, Preparation, Run, Transit
 
@@ -29,7 +30,7 @@ ABANDONED = "`evalfarm gc` took the upload for an abandoned one. Send it again."
 UNEXPIRED = col(Run.expired_at).is_(None)
 _STILL_WANTED = (
     select(Blob.digest)
-    .where(col(Blob.digest).in_(sa.bindparam("digests")), col(Blob.transit).is_distinct_from(Transit.LEAVING))
+    .where(among(Blob.digest, "digests"), col(Blob.transit).is_distinct_from(Transit.LEAVING))
     .order_by(col(Blob.digest))
     .with_for_update(key_share=True)
 )
@@ -82,8 +83,7 @@ class Blobs:
 
     def confirm(self, digests: Iterable[str]) -> set[str]:
         """Makes written blobs readable. Returns them, but for those that `gc` has condemned meanwhile."""
-        found = (self._database.at_once(_ARRIVED, {"digests": batch}) for batch in batches(digests))
-        return {digest for rows in found for (digest,) in rows}
+        return {digest for (digest,) in self._database.at_once(_ARRIVED, {"digests": digests})}
 
     def get(self, digest: str) -> Iterator[bytes]:
         with self._database.read() as transaction:

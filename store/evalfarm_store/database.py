@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
 from enum import IntEnum
@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.ext.compiler import compiles
 from sqlmodel import Session, select
-from sqlmodel.sql.expression import SelectOfScalar
+from sqlmodel.sql.expression import Select
 
 from evalfarm_schemas.errors import ConfigError, UnavailableError
+from evalfarm_store.expressions import Clock, among
 from evalfarm_store.table import Table
 
 Row = TypeVar("Row", bound=Table)
@@ -26,6 +26,7 @@ Values = Mapping[str, Any]
 
 _BATCH = 5000
 _SQLITE_WAIT_SECONDS = 60
+_NOW = sa.select(Clock())
 
 
 class Duty(IntEnum):
@@ -37,16 +38,8 @@ class Duty(IntEnum):
     SUPERSEDE = 0x65660004
 
 
-class Clock(sa.sql.functions.FunctionElement[float]):
-    """The database's, in seconds since the epoch."""
-
-    type = sa.Float()
-    inherit_cache = True
-
-
-compiles(Clock)(lambda *_, **__: "CAST(extract(epoch FROM clock_timestamp()) AS float)")
-compiles(Clock, "sqlite")(lambda *_, **__: "clock()")
-_NOW = sa.select(Clock())
+class OutOfTurnError(Exception):
+    """One request of a shared transaction needs a lock that was not taken for all. Taking it now could deadlock."""
 
 
 class Transaction(Session):
@@ -65,15 +58,23 @@ class Transaction(Session):
     def row(self, table: type[Row], key: str) -> Row | None:
         """As `get`, in half the time."""
         known: Any = self.identity_map.get(self.identity_key(table, key))
-        return known or self.exec(_by_key(table, locking=False), params={"key": key}).first()
+        return known or self.rows(table, [key]).get(key)
+
+    def rows(self, table: type[Row], keys: Iterable[str], *, locking: bool = False) -> dict[str, Row]:
+        wanted = list(set(keys))
+        return dict(self.exec(_by_keys(table, locking=locking), params={"keys": wanted}).all()) if wanted else {}
 
     def lock(self, table: type[Row], key: str) -> Row | None:
         """The row as it is now, which no one else can change until this transaction ends."""
-        held: dict[tuple[type[Row], str], Row | None] = self.info.setdefault("locked", {})
-        if held.get((table, key)) is None:
-            self.flush()
-            held[table, key] = self.exec(_by_key(table, locking=True), params={"key": key}).first()
-        return held[table, key]
+        if self.info.get("shared") and key not in self._locked(table):
+            raise OutOfTurnError
+        return self.lock_all(table, [key]).get(key)
+
+    def lock_all(self, table: type[Row], keys: Collection[str]) -> dict[str, Row]:
+        """In the order of their keys, with one statement."""
+        held = self._locked(table)
+        held |= self.rows(table, (key for key in keys if key not in held), locking=True)
+        return {key: held[key] for key in keys if key in held}
 
     def take(self, duty: Duty, *, wait: bool = False) -> bool:
         """Whether this transaction alone now has the duty. SQLite has one writer anyway."""
@@ -87,6 +88,10 @@ class Transaction(Session):
         if rows:
             self.flush()
             self.connection().execute(_if_missing(self.dialect, type(rows[0])), [row.columns() for row in rows])
+
+    def _locked(self, table: type[Row]) -> dict[str, Row]:
+        held: dict[str, Row] = self.info.setdefault(table, {})
+        return held
 
 
 class Database:
@@ -119,8 +124,10 @@ class Database:
             yield transaction
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
+    def write(self, *, shared: bool = False) -> Iterator[Transaction]:
+        """One that is `shared` by several requests takes its locks only with `lock_all`."""
         with self._reachable(), self._writer, Transaction(self._writing_engine, expire_on_commit=False) as transaction:
+            transaction.info["shared"] = shared
             # Begun at once, so that the clock is read only after any wait for the writer's lock.
             transaction.connection()
             yield transaction
@@ -150,10 +157,10 @@ def insert(dialect: str, table: type[Table]) -> sqlite.Insert | postgresql.Inser
     return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
 
 
-def batches(values: Iterable[Value]) -> Iterator[list[Value]]:
+def batches(values: Iterable[Value], size: int = _BATCH) -> Iterator[list[Value]]:
     """A statement takes only so many parameters."""
     listed = list(values)
-    return (listed[start : start + _BATCH] for start in range(0, len(listed), _BATCH))
+    return (listed[start : start + size] for start in range(0, len(listed), size))
 
 
 def as_datetime(seconds: float) -> datetime:
@@ -161,10 +168,12 @@ def as_datetime(seconds: float) -> datetime:
 
 
 @cache
-def _by_key(table: type[Table], *, locking: bool) -> SelectOfScalar[Any]:
+def _by_keys(table: type[Table], *, locking: bool) -> Select[str, Any]:
     (key,) = sa.inspect(table, raiseerr=True).primary_key
-    query = select(table).where(key == sa.bindparam("key"))
-    return query.with_for_update(key_share=True).execution_options(populate_existing=True) if locking else query
+    query: Select[str, Any] = select(key, table).where(among(key, "keys"))
+    if not locking:
+        return query
+    return query.order_by(key).with_for_update(key_share=True).execution_options(populate_existing=True)
 
 
 @cache

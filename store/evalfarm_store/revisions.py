@@ -31,8 +31,8 @@ def revise(transaction: Transaction, run: Run, trial: Trial, revision: Revision)
     trial.passed, trial.detail = now.passed, now.detail
     trial.safety = now.safety.model_dump_json() if now.safety else None
     if run.replay_of is None:
-        scores.retract(transaction, plan, trial.block, before)
-        scores.note(transaction, plan, trial.block, evidence.record(trial, run))
+        scores.retract(transaction, [(plan, before)])
+        scores.note(transaction, [(plan, evidence.record(trial, run))])
     run.passed += now.passed - bool(before.passed)
     # A scenario that this flags waits for `resume --confirm`: no agent runs unasked.
     run.confirm = False
@@ -45,9 +45,9 @@ def correct(transaction: Transaction, run: Run, scenario: ScenarioInfo) -> None:
     trials = transaction.exec(select(Trial).filter_by(run_id=run.id, scenario=scenario.name)).all()
     scored = [trial for trial in trials if trial.state is TrialState.DONE and run.replay_of is None]
     for trial in scored:
-        scores.retract(transaction, plan, trial.block, evidence.record(trial, run))
+        scores.retract(transaction, [(plan, evidence.record(trial, run))])
     transaction.merge(Correction(run_id=run.id, name=scenario.name, info=scenario.model_dump_json()))
     for trial in trials:
         trial.scenario_digest = scenario.digest
     for trial in scored:
-        scores.note(transaction, plan, trial.block, evidence.record(trial, run))
+        scores.note(transaction, [(plan, evidence.record(trial, run))])

@@ -1,7 +1,8 @@
 """Adds each result to the sums that queries across runs read, and tells which scenarios separate arms."""
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -15,11 +16,11 @@ from evalfarm_schemas.registration import ArmPlan, Purpose, Registration, Target
 from evalfarm_schemas.scenario import ScenarioInfo
 from evalfarm_schemas.suite import Limits
 from evalfarm_schemas.tallies import Spread, Tally
-from evalfarm_schemas.trials import Round, TrialRecord
+from evalfarm_schemas.trials import Round, TrialRecord, block_and_order
 from evalfarm_store import corrections
 from evalfarm_store.database import Transaction, as_datetime, batches, insert
+from evalfarm_store.expressions import among
 from evalfarm_store.score_tables import Score, ScoreEntry, ScoreScenario, ScoreTag
-from evalfarm_store.tables import Correction
 
 Query = sa.Select[*tuple[Any, ...]]
 
@@ -27,43 +28,54 @@ _COUNTED = (Purpose.SUITE, Purpose.BENCH, Purpose.COST_ONLY)
 # PostgreSQL refuses to index a text of a few kilobytes.
 _MAX_LABEL = 200
 
-_PLACE = sa.select(
-    select(ScoreEntry.id)
-    .filter_by(run_id=sa.bindparam("run"), target=sa.bindparam("target"), arm=sa.bindparam("arm"))
-    .scalar_subquery(),
-    select(ScoreScenario.id).filter_by(digest=sa.bindparam("digest")).scalar_subquery(),
-    select(Correction.name).filter_by(run_id=sa.bindparam("run"), name=sa.bindparam("scenario")).exists(),
+_ENTRIES = sa.select(col(ScoreEntry.run_id), col(ScoreEntry.target), col(ScoreEntry.arm), col(ScoreEntry.id)).where(
+    among(ScoreEntry.run_id, "runs")
 )
+_SCENARIOS = select(ScoreScenario.digest, ScoreScenario.id).where(among(ScoreScenario.digest, "digests"))
+
+Results = Sequence[tuple[Registration, TrialRecord]]
 
 
-def note(transaction: Transaction, plan: Registration, block: int, trial: TrialRecord) -> None:
+def note(transaction: Transaction, results: Results) -> None:
     """Called once for each result, of every round and purpose, in the transaction that commits it.
 
-    That transaction holds the run's lock, so no other adds to the run's sums.
+    That transaction holds the locks of their runs, so no other adds to the same sums.
     """
-    _add(transaction, plan, block, trial, 1)
+    _add(transaction, results, 1)
 
 
-def retract(transaction: Transaction, plan: Registration, block: int, trial: TrialRecord) -> None:
-    """Undoes `note`, for a result that is about to change."""
-    _add(transaction, plan, block, trial, -1)
+def retract(transaction: Transaction, results: Results) -> None:
+    """Undoes `note`, for results that are about to change."""
+    for entry, scenario in _add(transaction, results, -1):
+        transaction.connection().execute(sa.delete(Score).filter_by(entry_id=entry, scenario_id=scenario, trials=0))
 
 
-def _add(transaction: Transaction, plan: Registration, block: int, trial: TrialRecord, sign: int) -> None:
-    if plan.purpose not in _COUNTED or trial.round is not Round.MAIN:
-        return
-    placed, tally = plan.block(block), {name: sign * amount for name, amount in Tally.of(trial)._asdict().items()}
-    transaction.flush()
-    execute = transaction.connection().execute
-    names = {"run": plan.run_id, "target": placed.target.name, "arm": trial.arm, "scenario": placed.scenario.name}
-    entry, scenario, is_corrected = execute(_PLACE, names | {"digest": placed.scenario.digest}).one()
-    if entry is None:
-        entry = _new_entry(transaction, plan, placed.target, trial.arm)
-    if scenario is None or is_corrected:
-        scenario = _scenario(transaction, corrections.current(transaction, plan.run_id, placed.scenario))
-    execute(_adding(transaction.dialect), tally | {"entry_id": entry, "scenario_id": scenario})
-    if sign < 0:
-        execute(sa.delete(Score).filter_by(entry_id=entry, scenario_id=scenario, trials=0))
+def _add(transaction: Transaction, results: Results, sign: int) -> Iterable[tuple[int | None, int]]:
+    """Returns the sums that it changed."""
+    counted = [(plan, trial) for plan, trial in results if plan.purpose in _COUNTED and trial.round is Round.MAIN]
+    if not counted:
+        return []
+    # Its query also flushes what the ones below must see.
+    corrected = corrections.of(transaction, {(plan.run_id, trial.scenario) for plan, trial in counted})
+    blocks = [plan.block(block_and_order(trial.id)[0]) for plan, trial in counted]
+    versions = [
+        corrected.get((plan.run_id, trial.scenario), block.scenario)
+        for (plan, trial), block in zip(counted, blocks, strict=True)
+    ]
+    execute, scenarios = transaction.connection().execute, _scenario_ids(transaction, versions)
+    entries = {row[:3]: row[3] for row in execute(_ENTRIES, {"runs": list({plan.run_id for plan, _ in counted})})}
+    tallies = defaultdict(list)
+    for (plan, trial), block, version in zip(counted, blocks, versions, strict=True):
+        if (arm := (plan.run_id, trial.target, trial.arm)) not in entries:
+            entries[arm] = _new_entry(transaction, plan, block.target, trial.arm)
+        tallies[entries[arm], scenarios[version.digest]].append(Tally.of(trial))
+    sums = [
+        {"entry_id": entry, "scenario_id": scenario}
+        | {name: sign * amount for name, amount in Tally.total(parts)._asdict().items()}
+        for (entry, scenario), parts in tallies.items()
+    ]
+    execute(_adding(transaction.dialect), sums)
+    return tallies
 
 
 def signal_to_noise(transaction: Transaction, scenario_digests: list[str]) -> dict[str, float]:
@@ -130,10 +142,14 @@ def _conditions(plan: Registration) -> str:
     return ", ".join([f"{plan.sandbox} sandbox", *["paraphrased prompts"] * plan.perturb, *limits])
 
 
-def _scenario(transaction: Transaction, scenario: ScenarioInfo) -> int:
-    query = select(col(ScoreScenario.id)).filter_by(digest=scenario.digest)
-    if (known := transaction.exec(query).first()) is not None:
-        return known
+def _scenario_ids(transaction: Transaction, versions: Sequence[ScenarioInfo]) -> dict[str, int]:
+    wanted = {version.digest: version for version in versions}
+    known = {row.digest: row.id for row in transaction.connection().execute(_SCENARIOS, {"digests": list(wanted)})}
+    # In order, since an insert waits for another of the same key.
+    return known | {digest: _new_scenario(transaction, wanted[digest]) for digest in sorted(wanted.keys() - known)}
+
+
+def _new_scenario(transaction: Transaction, scenario: ScenarioInfo) -> int:
     meta, connection = scenario.meta, transaction.connection()
     row = {
         "digest": scenario.digest,
@@ -144,7 +160,7 @@ def _scenario(transaction: Transaction, scenario: ScenarioInfo) -> int:
     }
     # Another run may be adding the same scenario.
     connection.execute(insert(transaction.dialect, ScoreScenario).on_conflict_do_nothing(), row)
-    known = transaction.exec(query).one()
+    known = transaction.exec(select(col(ScoreScenario.id)).filter_by(digest=scenario.digest)).one()
     assert known is not None
     tags = sorted(filter(None, set(map(_label, meta.tags))))
     transaction.add_missing([ScoreTag(scenario_id=known, tag=tag) for tag in tags])

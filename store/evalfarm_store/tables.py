@@ -1,7 +1,7 @@
 """The tables. Times are seconds since the epoch, on the database's clock.
 
-A transaction locks rows in the order jobs (by id), attempt or preparation, run, token, provider, so that no two can
-wait for each other. An insert waits for another of the same key, so a run's blob uses are added only under its lock.
+A transaction locks rows in the order jobs, attempts or preparations, runs, tokens, providers, each by key, so that no
+two can wait for each other. An insert waits for another of the same key, so a run's blob uses are added under its lock.
 """
 
 from enum import StrEnum

@@ -9,7 +9,7 @@ from evalfarm_schemas.history import HistoryQuery
 from evalfarm_schemas.registration import Submission
 from evalfarm_schemas.scenario import ScenarioInfo
 from evalfarm_schemas.scorecards import ScorecardQuery
-from evalfarm_schemas.trials import TrialRecord
+from evalfarm_schemas.trials import TrialRecord, trial_id
 from evalfarm_store import evidence, scores
 from evalfarm_store.tables import Blob, Scenario
 
@@ -59,11 +59,10 @@ class Past:
             for block in map(plan.block, range(plan.block_count)):
                 for arm in block.arms:
                     place = {"target": block.target.name, "scenario": block.scenario.name, "repeat": block.repeat}
-                    usual = TrialRecord(
-                        id="t", order=1, arm=arm.name, passed=True, usd_fixed=1, agent_seconds=10, **place
-                    )
+                    place |= {"id": trial_id(block.number, 1), "order": 1, "arm": arm.name}
+                    usual = TrialRecord(passed=True, usd_fixed=1, agent_seconds=10, **place)
                     trial = TrialRecord.model_validate(usual.model_dump() | fields(usual))
-                    scores.note(transaction, plan, block.number, trial)
+                    scores.note(transaction, [(plan, trial)])
         return run.id
 
     def scorecard(self, **query):

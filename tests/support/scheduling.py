@@ -16,12 +16,22 @@ from evalfarm_aggregator import verification
 from evalfarm_api.plane import Plane
 from evalfarm_api.reports import finish_runs, seal_of
 from evalfarm_api.sequential import Reader
-from evalfarm_scheduler import attempts, budget, leases, reconciler, runs, superseding
+from evalfarm_scheduler import attempts, budget, leases, reconciler, runs, superseding, together
 from evalfarm_scheduler.dispatch import dispatch
 from evalfarm_scheduler.policy import Policy
 from evalfarm_schemas.base import digest_of
 from evalfarm_schemas.fleet import Heartbeat, HeldLease, WorkerInfo
-from evalfarm_schemas.jobs import AttemptReport, AttemptStart, Claim, Grant, JobKind, LedgerUpdate, OpenCall, Release
+from evalfarm_schemas.jobs import (
+    AttemptReport,
+    AttemptStart,
+    Claim,
+    Grant,
+    GrantRequest,
+    JobKind,
+    LedgerUpdate,
+    OpenCall,
+    Release,
+)
 from evalfarm_schemas.ledger import GENESIS, LedgerLine, Outcome, Tokens
 from evalfarm_schemas.project import Project
 from evalfarm_schemas.registration import Submission
@@ -83,8 +93,14 @@ class Rig:
         with self.database.write() as transaction:
             return function(transaction, *arguments)
 
-    def request(self, function, *arguments):
-        answers = [self.do(function, *arguments) for _ in range(self.times)]
+    def serve(self, step, asked):
+        [answer] = together.serve(self.database, self.policy, step, [asked])
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def request(self, step, asked):
+        answers = [self.serve(step, asked) for _ in range(self.times)]
         assert answers == answers[:1] * self.times
         return answers[0]
 
@@ -227,12 +243,12 @@ class Worker:
         self.info = WorkerInfo(**self.info.model_dump() | changes)
         ours = list(self.leases)
         beat = Heartbeat(worker=self.info, leases=[HeldLease(job_id=lease.job_id, key=lease.key) for lease in ours])
-        stop = self.rig.request(leases.renew, self.rig.policy, beat, "token").stop
+        stop = self.rig.request(leases.renew, (beat, "token")).stop
         return [lease for lease in ours if lease.key in stop]
 
     def claim(self, job_id, key=None):
         claim = Claim(key=key or secrets.token_hex(8), worker_id=self.info.id)
-        if assignment := self.rig.request(leases.claim, self.rig.policy, job_id, claim, "token"):
+        if assignment := self.rig.request(leases.claim, leases.Claiming(job_id, claim, "token")):
             self.leases.append(lease := Lease(self, job_id, claim.key, assignment))
             return lease
         return None
@@ -255,13 +271,13 @@ class Lease:
     def start(self):
         """An attempt at the next trial, or None if the farm says no."""
         attempt_id, start = secrets.token_hex(8), AttemptStart(key=self.key, job_id=self.job_id, order=self.left.pop(0))
-        reply = self.rig.request(attempts.start, self.rig.policy, attempt_id, start)
+        reply = self.rig.request(attempts.start, (attempt_id, start))
         arm = next(trial.arm for trial in self.order.trials if trial.order == start.order)
         return Try(self, attempt_id, reply.capped, arm) if reply.go else None
 
     def release(self, **given):
         for _ in range(self.rig.times):
-            self.rig.do(leases.release, self.rig.policy, self.job_id, Release(key=self.key, **given))
+            self.rig.serve(leases.release, (self.job_id, Release(key=self.key, **given)))
         self.worker.leases.remove(self)
 
     def run(self, behaviour=None):
@@ -284,7 +300,7 @@ class Try:
         """Starts a call, if it is granted."""
         wanted, grant = OpenCall(call=self.calls + 1, estimate_usd=estimate_usd), Grant.GRANTED
         if self.capped:
-            grant = self._request(budget.grant, wanted)
+            grant = self.rig.request(budget.grant, (self.id, GrantRequest(key=self.lease.key, **dict(wanted))))
         else:
             self.send(opened=[wanted])
         if grant is Grant.GRANTED:
@@ -314,14 +330,11 @@ class Try:
         return granted
 
     def send(self, **update):
-        self._request(budget.book, LedgerUpdate(key=self.lease.key, **update))
+        self.rig.request(budget.book, (self.id, LedgerUpdate(key=self.lease.key, **update)))
 
     def end(self, outcome=PASSED, log=LOG):
         end = AttemptEnd(outcome=outcome, ledger_head=self.lines[-1].hash if self.lines else GENESIS, agent_log=log)
-        self.rig.request(attempts.end, self.rig.policy, self.id, AttemptReport(key=self.lease.key, end=end))
-
-    def _request(self, function, body):
-        return self.rig.request(lambda t: function(t, attempts.own(t, self.id, self.lease.key), body))
+        self.rig.request(attempts.end, (self.id, AttemptReport(key=self.lease.key, end=end)))
 
 
 def succeed(attempt):

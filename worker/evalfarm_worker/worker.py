@@ -30,8 +30,6 @@ from evalfarm_worker.workshop import WorkerSettings, Workshop
 
 log = logging.getLogger(__name__)
 
-# A cancel reaches a trial with the next beat.
-BEAT_SECONDS = 0.5
 _REVIEW_SECONDS = 2
 _REAP_SECONDS = 10
 _LAST_WORDS_SECONDS = 10
@@ -101,7 +99,7 @@ class Worker:
         queues = {info.queue, info.own_queue}
         self._consumer = Consumer(settings.broker_url, queues, info.slots, self._take, self._wants_work)
         chores = [
-            (self._keep_beating, BEAT_SECONDS),
+            (self._keep_beating, info.beat_seconds),
             (shop.health.review, _REVIEW_SECONDS),
             (self._tidy, _REAP_SECONDS),
         ]

@@ -8,7 +8,7 @@ from fastapi import Header
 from evalfarm_api.guard import TheCaller, ThePlane, router
 from evalfarm_api.judgings import attach
 from evalfarm_api.paging import Limit, NumberCursor, page
-from evalfarm_scheduler import attempts, judging, labelling, runs
+from evalfarm_scheduler import holding, judging, labelling, runs
 from evalfarm_schemas.access import Role
 from evalfarm_schemas.api import Page
 from evalfarm_schemas.base import Id
@@ -80,5 +80,5 @@ def offer_label(run_id: Id, plane: ThePlane, pairs: bool = False) -> Offer:
 @_working.post("/attempts/{attempt_id}/recall")
 def recall_answers(attempt_id: Id, wanted: RecallRequest, plane: ThePlane) -> Recall:
     with plane.database.read() as transaction:
-        attempts.own(transaction, attempt_id, wanted.key, lock=False)
+        holding.own(transaction, attempt_id, wanted.key, lock=False)
         return Recall(answers=judgings.recall(transaction, wanted.questions))

@@ -1,7 +1,7 @@
 """What the agent of a `try` has printed while it runs. The attempt's log takes its place at the end."""
 
 from evalfarm_api.guard import ThePlane, router
-from evalfarm_scheduler import attempts
+from evalfarm_scheduler import holding
 from evalfarm_schemas.access import Role
 from evalfarm_schemas.base import Id
 from evalfarm_schemas.errors import NotFoundError
@@ -16,7 +16,7 @@ ROUTERS = (_working, _reading)
 @_working.post("/attempts/{attempt_id}/output", status_code=204)
 def keep_output(attempt_id: Id, update: OutputUpdate, plane: ThePlane) -> None:
     with plane.database.write() as transaction:
-        if (attempt := attempts.own(transaction, attempt_id, update.key)).ended_at is None:
+        if (attempt := holding.own(transaction, attempt_id, update.key)).ended_at is None:
             attempt.output = update.text
 
 

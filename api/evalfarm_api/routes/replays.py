@@ -7,7 +7,7 @@ from fastapi import Header, Path, Response
 from fastapi.responses import StreamingResponse
 
 from evalfarm_api.guard import BINARY, TheCaller, ThePlane, router
-from evalfarm_scheduler import attempts, playback, replays, reruns, runs
+from evalfarm_scheduler import holding, playback, replays, reruns, runs
 from evalfarm_schemas.access import Role
 from evalfarm_schemas.base import Id
 from evalfarm_schemas.jobs import Leased
@@ -54,7 +54,7 @@ def rerun_scenario(
 def get_recording(attempt_id: Id, leased: Leased, plane: ThePlane) -> Recording:
     """The one that this attempt replays, for as long as it runs."""
     with plane.database.read() as transaction:
-        return playback.recording(transaction, attempts.own(transaction, attempt_id, leased.key, lock=False))
+        return playback.recording(transaction, holding.own(transaction, attempt_id, leased.key, lock=False))
 
 
 @_working.post(
@@ -64,6 +64,6 @@ def get_recorded_blob(
     attempt_id: Id, seq: Annotated[int, Path(ge=1, le=10**9)], part: RecordedPart, leased: Leased, plane: ThePlane
 ) -> Response:
     with plane.database.read() as transaction:
-        attempt = attempts.own(transaction, attempt_id, leased.key, lock=False)
+        attempt = holding.own(transaction, attempt_id, leased.key, lock=False)
         digest = playback.recorded_blob(transaction, attempt, seq, part)
     return StreamingResponse(plane.blobs.get(digest), media_type="application/octet-stream")

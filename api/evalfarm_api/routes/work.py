@@ -1,11 +1,16 @@
 """What workers call. Each request can be repeated without harm."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from importlib.metadata import version
+from typing import TypeVar
+
+from fastapi import Request
 
 from evalfarm_api import lanes
 from evalfarm_api.guard import TheCaller, ThePlane, router
 from evalfarm_api.paging import Limit, NameCursor, page
-from evalfarm_scheduler import attempts, budget, fleet, leases, reconciler
+from evalfarm_api.plane import Plane
+from evalfarm_scheduler import attempts, budget, fleet, leases, reconciler, together
 from evalfarm_schemas.access import Role
 from evalfarm_schemas.api import Page
 from evalfarm_schemas.base import Id
@@ -15,7 +20,6 @@ from evalfarm_schemas.jobs import (
     AttemptStart,
     Claim,
     ClaimReply,
-    Grant,
     GrantReply,
     GrantRequest,
     LedgerUpdate,
@@ -24,10 +28,32 @@ from evalfarm_schemas.jobs import (
 )
 from evalfarm_store.schema import farm_id
 
+Asked = TypeVar("Asked")
+Answer = TypeVar("Answer")
+
 _anyone = router("farm", *Role)
 _reading = router("farm", Role.READ)
 _working = router("work", Role.WORKER)
 ROUTERS = (_anyone, _reading, _working)
+
+
+def _served(step: together.Step[Asked, Answer], lane: lanes.Lane) -> Callable[[Request, Asked], Awaitable[Answer]]:
+    """Those that come while the lane is busy share a transaction."""
+
+    def serve(plane: Plane, requests: list[Asked]) -> Sequence[Answer | Exception]:
+        return together.serve(plane.database, plane.policy, step, requests)
+
+    convoy = lanes.Convoy[Plane, Asked, Answer](serve, lane)
+    return lambda request, asked: convoy(request.app.state.plane, asked)
+
+
+_renew = _served(leases.renew, lanes.HEARTBEATS)
+_claim = _served(leases.claim, lanes.JOBS)
+_release = _served(leases.release, lanes.JOBS)
+_start = _served(attempts.start, lanes.JOBS)
+_grant = _served(budget.grant, lanes.GRANTS)
+_book = _served(budget.book, lanes.JOBS)
+_end = _served(attempts.end, lanes.JOBS)
 
 
 @_anyone.get("/farm")
@@ -43,11 +69,9 @@ def list_workers(plane: ThePlane, cursor: NameCursor = "", limit: Limit = 1000) 
 
 
 @_working.post("/heartbeats")
-@lanes.HEARTBEATS
-def beat(heartbeat: Heartbeat, plane: ThePlane, caller: TheCaller) -> HeartbeatReply:
+async def beat(heartbeat: Heartbeat, request: Request) -> HeartbeatReply:
     """Joins or stays in the fleet, and renews leases."""
-    with plane.database.write() as transaction:
-        return leases.renew(transaction, plane.policy, heartbeat, caller.token_id)
+    return await _renew(request, (heartbeat, request.state.caller.token_id))
 
 
 @_working.post("/orphans")
@@ -58,49 +82,35 @@ def find_orphans(asked: Ownership, plane: ThePlane) -> Ownership:
 
 
 @_working.post("/jobs/{job_id}/claim")
-@lanes.CLAIMS
-def claim_job(job_id: Id, claim: Claim, plane: ThePlane, caller: TheCaller) -> ClaimReply:
-    with plane.database.write() as transaction:
-        return ClaimReply(assignment=leases.claim(transaction, plane.policy, job_id, claim, caller.token_id))
+async def claim_job(job_id: Id, claim: Claim, request: Request) -> ClaimReply:
+    return ClaimReply(assignment=await _claim(request, leases.Claiming(job_id, claim, request.state.caller.token_id)))
 
 
 @_working.post("/jobs/{job_id}/release", status_code=204)
-@lanes.RESULTS
-def release_job(job_id: Id, release: Release, plane: ThePlane) -> None:
-    with plane.database.write() as transaction:
-        run = leases.release(transaction, plane.policy, job_id, release)
-    plane.changed.set()
-    if run and run.done + run.dropped >= run.trials:
+async def release_job(job_id: Id, release: Release, request: Request) -> None:
+    plane: Plane = request.app.state.plane
+    if await _release(request, (job_id, release)):
         plane.all_in.set()
+    plane.changed.set()
 
 
 @_working.post("/attempts/{attempt_id}/start")
-@lanes.RESULTS
-def start_attempt(attempt_id: Id, start: AttemptStart, plane: ThePlane) -> StartReply:
-    with plane.database.write() as transaction:
-        return attempts.start(transaction, plane.policy, attempt_id, start)
+async def start_attempt(attempt_id: Id, start: AttemptStart, request: Request) -> StartReply:
+    return await _start(request, (attempt_id, start))
 
 
 @_working.post("/attempts/{attempt_id}/grants")
-@lanes.GRANTS
-def request_grant(attempt_id: Id, wanted: GrantRequest, plane: ThePlane) -> GrantReply:
-    if budget.grant_uncapped(plane.database, attempt_id, attempts.key_hash(wanted.key), wanted):
-        return GrantReply(grant=Grant.GRANTED)
-    with plane.database.write() as transaction:
-        return GrantReply(grant=budget.grant(transaction, attempts.own(transaction, attempt_id, wanted.key), wanted))
+async def request_grant(attempt_id: Id, wanted: GrantRequest, request: Request) -> GrantReply:
+    return GrantReply(grant=await _grant(request, (attempt_id, wanted)))
 
 
 @_working.post("/attempts/{attempt_id}/ledger", status_code=204)
-@lanes.RESULTS
-def book_calls(attempt_id: Id, update: LedgerUpdate, plane: ThePlane) -> None:
+async def book_calls(attempt_id: Id, update: LedgerUpdate, request: Request) -> None:
     """Accepted even after the lease is lost, since the money was spent."""
-    with plane.database.write() as transaction:
-        budget.book(transaction, attempts.own(transaction, attempt_id, update.key), update)
+    await _book(request, (attempt_id, update))
 
 
 @_working.post("/attempts/{attempt_id}/end", status_code=204)
-@lanes.RESULTS
-def end_attempt(attempt_id: Id, report: AttemptReport, plane: ThePlane) -> None:
+async def end_attempt(attempt_id: Id, report: AttemptReport, request: Request) -> None:
     """Has no effect on the trial once the lease is lost."""
-    with plane.database.write() as transaction:
-        attempts.end(transaction, plane.policy, attempt_id, report)
+    await _end(request, (attempt_id, report))

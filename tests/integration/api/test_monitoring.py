@@ -9,7 +9,7 @@ from sqlmodel import update
 from evalfarm.logs import JsonFormatter
 from evalfarm_api import faults, metrics
 from evalfarm_api.notices import Courier
-from evalfarm_scheduler import leases
+from evalfarm_scheduler import holding, leases
 from evalfarm_schemas.trials import Fault, FaultKind
 from evalfarm_store.tables import Job, ProviderHealth
 from tests.integration.api.rig import CALL_USD, Worker, on_both_databases
@@ -26,9 +26,9 @@ def scrape(farm):
 
 def lose_lease(farm, worker):
     with farm.database.write() as transaction:
-        job = transaction.lock(Job, worker.job)
-        leases.take_back(transaction, farm.plane.policy, job, Fault(kind=FaultKind.WORKER_LOST, message="Gone."))
-        job.not_before = 0
+        held = holding.jobs(transaction, [worker.job])[worker.job]
+        leases.take_back(transaction, farm.plane.policy, held, Fault(kind=FaultKind.WORKER_LOST, message="Gone."))
+        held.job.not_before = 0
 
 
 @on_both_databases

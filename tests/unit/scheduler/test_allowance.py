@@ -11,10 +11,9 @@ from evalfarm_api import tokens
 from evalfarm_scheduler import budget, replays, reruns
 from evalfarm_schemas.access import TokenRequest
 from evalfarm_schemas.errors import ConfigError, ConflictError
-from evalfarm_schemas.jobs import Grant, OpenCall
+from evalfarm_schemas.jobs import Grant, GrantRequest
 from evalfarm_schemas.ledger import Outcome
 from evalfarm_schemas.replay import ReplayRequest, RerunRequest
-from evalfarm_store.tables import Attempt
 from tests.support.past import DAY
 from tests.support.scheduling import CALL_USD, fault, succeed, target
 from tests.unit.scheduler.test_replicas import until_one_waits
@@ -123,8 +122,8 @@ def test_two_replicas_do_not_both_grant_the_last_of_it(rig):
     rig.submit(), rig.submit()
     one, other = (lease.start() for lease in rig.take())
     with ThreadPoolExecutor() as pool, rig.database.write() as transaction:
-        wanted = OpenCall(call=1, estimate_usd=CALL_USD)
-        assert budget.grant(transaction, transaction.lock(Attempt, one.id), wanted) is Grant.GRANTED
+        wanted = GrantRequest(key=one.lease.key, call=1, estimate_usd=CALL_USD)
+        assert budget.grant(transaction, rig.policy, [(one.id, wanted)]) == [Grant.GRANTED]
         asked = pool.submit(other.ask)
         until_one_waits(rig)
     assert asked.result() is Grant.WAIT

@@ -1,12 +1,9 @@
 import pytest
-import sqlalchemy as sa
 
 from evalfarm_scheduler import budget, runs
-from evalfarm_scheduler.attempts import key_hash
-from evalfarm_schemas.errors import ConfigError, ConflictError
-from evalfarm_schemas.jobs import Grant, OpenCall
+from evalfarm_schemas.errors import ConfigError, ConflictError, ForbiddenError
+from evalfarm_schemas.jobs import Grant, GrantRequest
 from evalfarm_schemas.ledger import Outcome
-from evalfarm_store.tables import Attempt, Run
 from tests.support.scheduling import fault, succeed, target
 
 
@@ -108,14 +105,15 @@ def test_a_first_cap_waits_for_the_trials_that_would_not_heed_it(rig):
     assert rig.resume(run, max_usd=1).max_usd == 1
 
 
-def test_a_call_is_granted_in_one_statement_only_where_no_cap_applies_and_nothing_is_amiss(rig):
+def test_without_a_cap_a_call_is_granted_unless_its_attempt_or_run_has_ended(rig):
     def granted(attempt, call=1, key=None):
-        wanted = OpenCall(call=call, estimate_usd=0.4)
-        return budget.grant_uncapped(rig.database, attempt.id, key_hash(key or attempt.lease.key), wanted)
+        wanted = GrantRequest(key=key or attempt.lease.key, call=call, estimate_usd=0.4)
+        return rig.serve(budget.grant, (attempt.id, wanted)) is Grant.GRANTED
 
     run, [lost, ended, cancelled] = running_attempts(rig, 3)
-    assert not granted(lost, key="another worker's")
-    assert [granted(lost), granted(lost)] == [True, False]
+    with pytest.raises(ForbiddenError):
+        granted(lost, key="another")
+    assert [granted(lost), granted(lost)] == [True, True]
     lost.lease.release()
     assert (rig.spend(run).lost_calls, rig.spend(run).estimated_usd) == (1, 0.4)
     assert granted(ended)
@@ -124,11 +122,3 @@ def test_a_call_is_granted_in_one_statement_only_where_no_cap_applies_and_nothin
     assert rig.spend(run).lost_calls == 1
     rig.steer(runs.cancel, run)
     assert not granted(cancelled)
-
-
-@pytest.mark.parametrize("cap", [sa.update(Run).values(max_usd=5), sa.update(Attempt).values(payer="token")])
-def test_a_call_under_either_cap_is_not_granted_in_one_statement(rig, cap):
-    _, [attempt] = running_attempts(rig, 1)
-    rig.do(lambda transaction: transaction.exec(cap))
-    wanted = OpenCall(call=1, estimate_usd=0.4)
-    assert not budget.grant_uncapped(rig.database, attempt.id, key_hash(attempt.lease.key), wanted)

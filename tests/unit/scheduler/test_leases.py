@@ -135,7 +135,7 @@ def test_a_lease_lasts_as_long_as_each_heartbeat_promises_though_few_of_them_wri
     beat = Heartbeat(worker=worker.info, leases=[HeldLease(job_id=lease.job_id, key=lease.key)])
     for _ in range(20):
         rig.now += 0.5
-        reply = rig.do(leases.renew, rig.policy, beat, "token")
+        reply = rig.serve(leases.renew, (beat, "token"))
         [job] = rig.rows(Job, Job.id == lease.job_id)
         assert not reply.stop
         assert rig.now + reply.lease_seconds <= job.lease_until <= rig.now + rig.policy.lease_seconds

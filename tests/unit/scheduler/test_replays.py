@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from evalfarm_aggregator.fold import fold
-from evalfarm_scheduler import attempts, labelling, playback, replays, reruns, runs
+from evalfarm_scheduler import holding, labelling, playback, replays, reruns, runs
 from evalfarm_schemas.errors import ConfigError, ConflictError, ForbiddenError
 from evalfarm_schemas.gc import TrashStep
 from evalfarm_schemas.labels import LabelRequest
@@ -31,7 +31,7 @@ def live(attempt):
 
 
 def recording_of(attempt):
-    return attempt.rig.do(lambda t: playback.recording(t, attempts.own(t, attempt.id, attempt.lease.key)))
+    return attempt.rig.do(lambda t: playback.recording(t, holding.own(t, attempt.id, attempt.lease.key)))
 
 
 def replayed(attempt):
