@@ -130,7 +130,7 @@ def _attach(plane: Plane, judging_id: str) -> str | None:
     for path, content in found.files.items():
         plane.blobs.put(files[path], io.BytesIO(content), len(content))
     with plane.database.write() as transaction:
-        now, parent = runs.locked(transaction, judging_id), runs.locked(transaction, row.run_id)
+        now, parent = runs.both_locked(transaction, judging_id, row.run_id)
         row = transaction.get_one(RunJudging, judging_id)
         if now.version != errand.version or row.version == errand.version:
             return None

@@ -8,7 +8,7 @@ import functools
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, ParamSpec, TypeVar
+from typing import Generic, NamedTuple, ParamSpec, TypeVar
 
 Given = ParamSpec("Given")
 Where = TypeVar("Where")
@@ -34,17 +34,15 @@ class Lane:
 
 
 class Convoy(Generic[Where, Item, Value]):
-    """Decorates a function that blocks and gives a value or an error for each of many items, so one can be awaited.
+    """Decorates a function that blocks and gives a value for each of many items, so that one item can be awaited.
 
     Items that come while its lane is busy go together. None joins a call that has begun, so no value is out of date.
     """
 
-    def __init__(
-        self, work: Callable[[Where, list[Item]], Sequence[Value | Exception]], lane: Lane | None = None
-    ) -> None:
+    def __init__(self, work: Callable[[Where, list[Item]], Sequence[Value]], lane: Lane | None = None) -> None:
         self._work, self._lane = work, lane or Lane(work.__name__, 1)
         self._lock = threading.Lock()
-        self._boarding: dict[Where, tuple[list[Item], asyncio.Future[Sequence[Value | Exception]]]] = {}
+        self._boarding: dict[Where, tuple[list[Item], asyncio.Future[Sequence[Value]]]] = {}
 
     async def __call__(self, where: Where, item: Item) -> Value:
         with self._lock:
@@ -55,20 +53,24 @@ class Convoy(Generic[Where, Item, Value]):
             place = len(items)
             items.append(item)
         # Shielded, or a request that is given up would cancel the others.
-        if isinstance(value := (await asyncio.shield(values))[place], Exception):
-            raise value
-        return value
+        return (await asyncio.shield(values))[place]
 
-    def _go(self, where: Where, items: list[Item]) -> Sequence[Value | Exception]:
+    def _go(self, where: Where, items: list[Item]) -> Sequence[Value]:
         with self._lock:
             if self._boarding[where][0] is items:
                 del self._boarding[where]
         return self._work(where, items)
 
 
-HEARTBEATS = Lane("heartbeats", 1)
-GRANTS = Lane("grants", 1)
-# One thread, since the results of a run take turns at its lock anyway, and those that wait go together.
-JOBS = Lane("jobs", 1)
+class Road(NamedTuple):
+    """Groups take one thread, so that more gather meanwhile. A request that must go alone holds up none of them."""
+
+    groups: Lane
+    singles: Lane
+
+
+HEARTBEATS = Road(Lane("heartbeats", 1), Lane("heartbeat", 2))
+GRANTS = Road(Lane("grants", 1), Lane("grant", 4))
+JOBS = Road(Lane("jobs", 1), Lane("job", 4))
 # Many, since each may wait for a distant bucket.
 UPLOADS = Lane("uploads", 32)

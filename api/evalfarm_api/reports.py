@@ -157,9 +157,10 @@ def _conclude(plane: Plane, seen: Run, found: Evidence) -> None:
 
 def _conclude_regrade(plane: Plane, seen: Run, parent: str) -> None:
     with plane.database.write() as transaction:
-        if (run := runs.locked(transaction, seen.id)).version != seen.version:
+        run, graded = runs.both_locked(transaction, seen.id, parent)
+        if run.version != seen.version:
             return
-        regrades.apply(transaction, run)
+        regrades.apply(transaction, run, graded)
         runs.stop(transaction, run, RunState.FINISHED, None)
     # A parent that is going again is sealed when it ends.
     with suppress(ConflictError):

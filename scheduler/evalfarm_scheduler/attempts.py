@@ -4,8 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import bindparam
-from sqlmodel import col, select
+from sqlmodel import select
 
 from evalfarm_scheduler import allowance, budget, faults, fleet, holding, playback, runs, stopping
 from evalfarm_scheduler.holding import Held
@@ -25,7 +24,6 @@ from evalfarm_store.tables import Attempt, Call, Job, Run, Token, Worker
 _BROKEN_LEDGER = Fault(kind=FaultKind.WORKER_ERROR, message="The attempt's ledger did not arrive whole.")
 _NO_END = Fault(kind=FaultKind.WORKER_ERROR, message="The worker went on without ending the attempt.")
 
-_OPEN = select(Attempt.id).where(Attempt.job_id == bindparam("job"), col(Attempt.ended_at).is_(None))
 _THEIR_JOBS = select(Attempt.id, Attempt.job_id).where(among(Attempt.id, "attempts"))
 
 
@@ -40,10 +38,10 @@ class _Scored(NamedTuple):
 def start(transaction: Transaction, policy: Policy, asked: Sequence[tuple[str, AttemptStart]]) -> list[StartReply]:
     """Each is an attempt's id, and what it would be of."""
     jobs = holding.jobs(transaction, [wanted.job_id for _, wanted in asked])
-    known, busy = set(_jobs_of(transaction, [key for key, _ in asked])), holding.busy(transaction, jobs)
+    known, busy = set(_jobs_of(transaction, [key for key, _ in asked])), set(holding.open_attempts(transaction, jobs))
     workers = transaction.rows(Worker, filter(None, (held.job.worker_id for held in jobs.values())))
-    # With others, so that it need not be served alone. Alone, it may have to lock an attempt first.
-    if len(asked) > 1:
+    # Otherwise an attempt has to be locked before any run.
+    if not (known or busy):
         transaction.lock_all(Run, [held.run.id for held in jobs.values() if _may_change(held.run)])
     replies, payers = [], transaction.rows(Token, filter(None, (held.run.payer for held in jobs.values())))
     for attempt_id, wanted in asked:
@@ -81,7 +79,7 @@ def end(transaction: Transaction, policy: Policy, reports: Sequence[tuple[str, A
 
 def abandon(transaction: Transaction, policy: Policy, held: Held, fault: Fault) -> bool:
     """Ends the attempt that a job still has open. Returns whether it had one."""
-    attempt_id = transaction.exec(_OPEN, params={"job": held.job.id}).one_or_none()
+    attempt_id = holding.open_attempts(transaction, [held.job.id]).get(held.job.id)
     if attempt := attempt_id and transaction.lock(Attempt, attempt_id):
         budget.write_off(transaction, attempt)
         _fail(transaction, policy, held, attempt, AttemptEnd(outcome=fault), fault)

@@ -19,7 +19,7 @@ _TRIALS = (
     .where(among(Job.id, "jobs"))
     .order_by(col(Trial.place))
 )
-_BUSY = select(Attempt.job_id).where(among(Attempt.job_id, "jobs"), col(Attempt.ended_at).is_(None))
+_OPEN = select(Attempt.job_id, Attempt.id).where(among(Attempt.job_id, "jobs"), col(Attempt.ended_at).is_(None))
 
 
 @dataclass
@@ -47,9 +47,9 @@ def jobs(transaction: Transaction, job_ids: Collection[str], *, with_runs: bool 
     return held
 
 
-def busy(transaction: Transaction, job_ids: Collection[str]) -> set[str]:
-    """Those of these locked jobs that have an attempt open."""
-    return set(transaction.connection().scalars(_BUSY, {"jobs": list(job_ids)}))
+def open_attempts(transaction: Transaction, job_ids: Collection[str]) -> dict[str, str]:
+    """Their ids, by those of these locked jobs that have one."""
+    return dict(transaction.exec(_OPEN, params={"jobs": job_ids}).all())
 
 
 def key_hash(key: str) -> str:

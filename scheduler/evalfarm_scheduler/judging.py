@@ -116,7 +116,7 @@ def begin(transaction: Transaction, policy: Policy, parent: Run) -> bool:
 
 def keep_in_step(transaction: Transaction, policy: Policy, judging_id: str, run_id: str) -> None:
     """A run and the judging that it waits for stop together, and are resumed together."""
-    errand, parent = runs.locked(transaction, judging_id), runs.locked(transaction, run_id)
+    errand, parent = runs.both_locked(transaction, judging_id, run_id)
     if parent.state not in ACTIVE_STATES:
         if parent.state is not RunState.FINISHED:
             state = RunState.CANCELLED if parent.state is RunState.CANCELLED else RunState.PAUSED

@@ -118,7 +118,7 @@ def renew(transaction: Transaction, policy: Policy, beats: Sequence[tuple[Heartb
 def release(transaction: Transaction, policy: Policy, given: Sequence[tuple[str, Release]]) -> list[bool]:
     """Whether each job's run now has all its trials in."""
     jobs = holding.jobs(transaction, [job_id for job_id, _ in given])
-    busy = holding.busy(transaction, jobs)
+    busy = holding.open_attempts(transaction, jobs)
     for job_id, parting in given:
         if (held := jobs.get(job_id)) and holding.holds(held.job, parting.key):
             if held.job.kind is JobKind.BLOCK and not (parting.fault or job_id in busy):

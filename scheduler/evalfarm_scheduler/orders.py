@@ -9,7 +9,7 @@ from evalfarm_scheduler.holding import Held
 from evalfarm_scheduler.policy import Policy
 from evalfarm_schemas.fleet import WorkerInfo
 from evalfarm_schemas.jobs import BlockOrder, JobKind, Order, PreflightOrder, PrepareOrder
-from evalfarm_schemas.registration import Purpose, Registration
+from evalfarm_schemas.registration import Block, Purpose, Registration
 from evalfarm_schemas.scenario import Prepared
 from evalfarm_schemas.selfcheck import Rigour
 from evalfarm_schemas.suite import Isolation, Limits
@@ -27,11 +27,13 @@ class Writer:
 
     def __init__(self, transaction: Transaction, policy: Policy, jobs: Iterable[Held]) -> None:
         self._transaction, self._policy = transaction, policy
-        trials = [trial for held in jobs for trial in held.trials.values()]
-        digests = list({trial.scenario_digest for trial in trials})
+        # As registered, since a regrade gives trials the digest of a version that was never set up.
+        blocks = [(held.run.id, _block_of(transaction, held.job)) for held in jobs if held.trials]
+        scenarios = {(run_id, block.scenario.name): block.scenario.digest for run_id, block in blocks}
+        digests = set(scenarios.values())
         made = transaction.exec(_PREPARED, params={"scenarios": digests}) if digests else ()
         self._prepared = {(row.scenario, row.sandbox): _prepared(row) for row in made}
-        self._corrected = corrections.of(transaction, {(trial.run_id, trial.scenario) for trial in trials})
+        self._corrected = corrections.of(transaction, scenarios)
 
     def order(self, held: Held, worker: WorkerInfo) -> Order:
         transaction, job = self._transaction, held.job
@@ -51,7 +53,7 @@ class Writer:
         return placement.with_arms_images(transaction, job, order) if order.target.has_own_image else order
 
     def _block(self, plan: Registration, held: Held, isolation: Isolation) -> BlockOrder:
-        block, trials = evidence.block(self._transaction, plan, held.job.number), held.pending
+        block, trials = _block_of(self._transaction, held.job), held.pending
         return BlockOrder(
             scenario=self._corrected.get((plan.run_id, block.scenario.name), block.scenario),
             prepared=self._prepared[block.scenario.digest, plan.sandbox],
@@ -67,6 +69,10 @@ class Writer:
             prices=plan.prices,
             is_try=plan.purpose is Purpose.TRY,
         )
+
+
+def _block_of(transaction: Transaction, job: Job) -> Block:
+    return evidence.block(transaction, registration(transaction, job.run_id), job.number)
 
 
 def _preparing(transaction: Transaction, plan: Registration, job: Job, isolation: Isolation) -> PrepareOrder:

@@ -85,12 +85,13 @@ def keep(transaction: Transaction, job: Job, outcomes: Sequence[Regraded]) -> bo
     return True
 
 
-def apply(transaction: Transaction, run: Run) -> None:
-    """As a locked regrade finishes. Its parent's lock comes second."""
+def apply(transaction: Transaction, run: Run, parent: Run) -> None:
+    """As a regrade finishes. Both runs are locked."""
     plan = evidence.registration(transaction, run.id)
-    parent, scenarios = runs.locked(transaction, plan.parent or ""), {one.name: one for one in plan.scenarios}
+    scenarios = {one.name: one for one in plan.scenarios}
     note_uses(transaction, parent.id, (scenario.digest for scenario in plan.scenarios))
-    for scenario in plan.scenarios:
+    # In the order in which results add scenarios to the scores.
+    for scenario in sorted(plan.scenarios, key=lambda scenario: scenario.digest):
         revisions.correct(transaction, parent, scenario)
     for row in transaction.exec(select(Regrading).filter_by(run_id=run.id)).all():
         trial = transaction.get_one(Trial, (parent.id, row.block, row.place))

@@ -44,6 +44,11 @@ def locked(transaction: Transaction, run_id: str) -> Run:
     return run
 
 
+def both_locked(transaction: Transaction, one: str, other: str) -> tuple[Run, Run]:
+    held = transaction.lock_all(Run, [one, other])
+    return held[one], held[other]
+
+
 def status(transaction: Transaction, run: Run) -> RunStatus:
     running = leased(transaction, run)
     return RunStatus(

@@ -5,25 +5,27 @@ from typing import TypeVar
 
 from evalfarm_scheduler.policy import Policy
 from evalfarm_schemas.errors import UnavailableError
-from evalfarm_store.database import Database, Transaction
+from evalfarm_store.database import Database, OutOfTurnError, Transaction
 
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 Step = Callable[[Transaction, Policy, Sequence[Request]], Sequence[Answer]]
 
 
-def serve(
+def as_group(
     database: Database, policy: Policy, step: Step[Request, Answer], requests: Sequence[Request]
-) -> Sequence[Answer | Exception]:
-    """Each gets the answer or the error that it would have got alone, in its turn."""
+) -> Sequence[Answer]:
+    """What they would have got one by one. After OutOfTurnError nothing is done, and each must go `alone`."""
     try:
-        with database.write(shared=len(requests) > 1) as transaction:
+        with database.write(shared=True) as transaction:
             return step(transaction, policy, requests)
     except UnavailableError:
         raise
     except Exception as error:
-        if len(requests) == 1:
-            return [error]
-    # One of them was refused, or is out of the ordinary. The rest are still served in as few groups as can be.
-    half = len(requests) // 2
-    return [*serve(database, policy, step, requests[:half]), *serve(database, policy, step, requests[half:])]
+        # Whatever is wrong with one of them is not the others' answer.
+        raise OutOfTurnError from error
+
+
+def alone(database: Database, policy: Policy, step: Step[Request, Answer], request: Request) -> Answer:
+    with database.write() as transaction:
+        return step(transaction, policy, [request])[0]

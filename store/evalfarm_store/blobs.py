@@ -81,9 +81,9 @@ class Blobs:
         with _reachable():
             self.objects.put(self.key(digest), content)
 
-    def confirm(self, digests: Iterable[str]) -> set[str]:
+    def confirm(self, digests: set[str]) -> set[str]:
         """Makes written blobs readable. Returns them, but for those that `gc` has condemned meanwhile."""
-        return {digest for (digest,) in self._database.at_once(_ARRIVED, {"digests": digests})}
+        return {digest for (digest,) in self._database.at_once(_ARRIVED, {"digests": digests})} if digests else set()
 
     def get(self, digest: str) -> Iterator[bytes]:
         with self._database.read() as transaction:

@@ -26,6 +26,9 @@ Values = Mapping[str, Any]
 
 _BATCH = 5000
 _SQLITE_WAIT_SECONDS = 60
+_SHARED_WAIT = "2s"
+# lock_not_available and deadlock_detected
+_LOCK_STATES = ("55P03", "40P01")
 _NOW = sa.select(Clock())
 
 
@@ -39,7 +42,7 @@ class Duty(IntEnum):
 
 
 class OutOfTurnError(Exception):
-    """One request of a shared transaction needs a lock that was not taken for all. Taking it now could deadlock."""
+    """A shared transaction needs a lock that it has waited for too long, or that it could deadlock by taking now."""
 
 
 class Transaction(Session):
@@ -107,8 +110,10 @@ class Database:
             # Threads queue here instead of sleeping in SQLite's busy handler.
             self._writer = threading.RLock()
             self._writing_engine: sa.Engine = self.engine.execution_options(writing=True)
+            self._sharing_engine: sa.Engine = self._writing_engine
         elif address.get_backend_name() in ("postgresql", "postgres"):
-            self.engine = self._writing_engine = _postgres_engine(address, pool_size=17)
+            self.engine = self._writing_engine = _postgres_engine(address, pool_size=14)
+            self._sharing_engine = _postgres_engine(address, lock_timeout=_SHARED_WAIT, pool_size=3)
             self._autocommitting = _postgres_engine(address, pool_size=8, isolation_level="AUTOCOMMIT")
         else:
             raise ConfigError("EVALFARM_DATABASE_URL should look like postgresql://USER:PASSWORD@HOST/DATABASE.")
@@ -125,8 +130,9 @@ class Database:
 
     @contextmanager
     def write(self, *, shared: bool = False) -> Iterator[Transaction]:
-        """One that is `shared` by several requests takes its locks only with `lock_all`."""
-        with self._reachable(), self._writer, Transaction(self._writing_engine, expire_on_commit=False) as transaction:
+        """One that is `shared` by several requests takes its locks only with `lock_all`, and waits for none long."""
+        engine = self._sharing_engine if shared else self._writing_engine
+        with self._reachable(shared), self._writer, Transaction(engine, expire_on_commit=False) as transaction:
             transaction.info["shared"] = shared
             # Begun at once, so that the clock is read only after any wait for the writer's lock.
             transaction.connection()
@@ -140,14 +146,16 @@ class Database:
             return connection.execute(statement, values).all()
 
     def close(self) -> None:
-        self.engine.dispose()
-        self._autocommitting.dispose()
+        for engine in (self.engine, self._sharing_engine, self._autocommitting):
+            engine.dispose()
 
     @contextmanager
-    def _reachable(self) -> Iterator[None]:
+    def _reachable(self, shared: bool = False) -> Iterator[None]:
         try:
             yield
         except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
+            if shared and getattr(getattr(error, "orig", None), "sqlstate", None) in _LOCK_STATES:
+                raise OutOfTurnError from error
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise UnavailableError(f"The database does not answer ({cause}). Check that it is up.") from error
 
@@ -215,7 +223,7 @@ def _begin_on_sqlite(connection: sa.Connection) -> None:
     connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writing") else "BEGIN")
 
 
-def _postgres_engine(address: sa.URL, **options: Any) -> sa.Engine:
+def _postgres_engine(address: sa.URL, lock_timeout: str | None = None, **options: Any) -> sa.Engine:
     engine = sa.create_engine(
         address.set(drivername="postgresql+psycopg"),
         # A connection that overflows is closed after one use, and a busy farm would do little but connect.
@@ -235,6 +243,8 @@ def _postgres_engine(address: sa.URL, **options: Any) -> sa.Engine:
     def configure(connection: Any, _: Any) -> None:
         # A frozen replica must not hold its locks for ever.
         connection.execute("SET idle_in_transaction_session_timeout = '60s'")
+        if lock_timeout:
+            connection.execute(f"SET lock_timeout = '{lock_timeout}'")
         connection.commit()
 
     @sa.event.listens_for(engine, "checkout")

@@ -45,6 +45,9 @@ _registrations_lock = threading.Lock()
 # Most trials have one of a few of each.
 _account = lru_cache(256)(Account.model_validate_json)
 _safety = lru_cache(256)(Safety.model_validate_json)
+_FIELDS = list(Trial.model_fields)
+# It has a trial's attributes, and is made and read in a fraction of the time that a row is.
+_plain: Callable[[Any], Trial] = namedtuple("plain", _FIELDS)._make  # type: ignore[attr-defined]
 
 
 def registration(transaction: Transaction, run_id: str) -> Registration:
@@ -242,9 +245,8 @@ def record(trial: Trial, run: Run) -> TrialRecord:
 
 
 def _records(transaction: Transaction, run: Run) -> list[TrialRecord]:
-    query = select(Trial).where(Trial.run_id == run.id).order_by(col(Trial.block), col(Trial.place))
+    query = sa.select(*(getattr(Trial, name) for name in _FIELDS)).where(col(Trial.run_id) == run.id)
+    query = query.order_by(col(Trial.block), col(Trial.place))
     transaction.flush()
     rows = transaction.connection().execute(query.execution_options(yield_per=2000))
-    # A named tuple has the same attributes, and is made and read in a fraction of the time.
-    plain: Callable[[Any], Any] = namedtuple("plain", rows.keys())._make
-    return [record(plain(row), run) for row in rows]
+    return [record(_plain(row), run) for row in rows]

@@ -44,10 +44,8 @@ def correct(transaction: Transaction, run: Run, scenario: ScenarioInfo) -> None:
     plan = evidence.registration(transaction, run.id)
     trials = transaction.exec(select(Trial).filter_by(run_id=run.id, scenario=scenario.name)).all()
     scored = [trial for trial in trials if trial.state is TrialState.DONE and run.replay_of is None]
-    for trial in scored:
-        scores.retract(transaction, [(plan, evidence.record(trial, run))])
+    scores.retract(transaction, [(plan, evidence.record(trial, run)) for trial in scored])
     transaction.merge(Correction(run_id=run.id, name=scenario.name, info=scenario.model_dump_json()))
     for trial in trials:
         trial.scenario_digest = scenario.digest
-    for trial in scored:
-        scores.note(transaction, [(plan, evidence.record(trial, run))])
+    scores.note(transaction, [(plan, evidence.record(trial, run)) for trial in scored])

@@ -3,6 +3,7 @@
 import secrets
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,7 +43,7 @@ from evalfarm_schemas.suite import SandboxKind
 from evalfarm_schemas.trials import AttemptEnd, Fault, FaultKind, Result, TrialState, Verdict
 from evalfarm_store import evidence, signatures
 from evalfarm_store.blobs import Blobs
-from evalfarm_store.database import Transaction
+from evalfarm_store.database import OutOfTurnError, Transaction
 from evalfarm_store.tables import Attempt, Blob, Farm, Job, JobState, Notice, Preparation, Run, Scenario, Trial
 
 CALL_USD = 0.1
@@ -94,10 +95,9 @@ class Rig:
             return function(transaction, *arguments)
 
     def serve(self, step, asked):
-        [answer] = together.serve(self.database, self.policy, step, [asked])
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
+        with suppress(OutOfTurnError):
+            return together.as_group(self.database, self.policy, step, [asked])[0]
+        return together.alone(self.database, self.policy, step, asked)
 
     def request(self, step, asked):
         answers = [self.serve(step, asked) for _ in range(self.times)]

@@ -94,12 +94,12 @@ class Worker:
         for slot in self._slots:
             self._idle.put(slot)
         shop.health.review()
-        self._beat()
-        info = self._info()
+        lease_seconds, info = self._beat(), self._info()
         queues = {info.queue, info.own_queue}
         self._consumer = Consumer(settings.broker_url, queues, info.slots, self._take, self._wants_work)
         chores = [
-            (self._keep_beating, info.beat_seconds),
+            # However short a lease is, it outlasts two beats that fail.
+            (self._keep_beating, min(info.beat_seconds, lease_seconds / 4)),
             (shop.health.review, _REVIEW_SECONDS),
             (self._tidy, _REAP_SECONDS),
         ]
@@ -189,7 +189,8 @@ class Worker:
             held_tasks=self._shop.depot.held_tasks,
         )
 
-    def _beat(self) -> None:
+    def _beat(self) -> float:
+        """Returns for how long leases were renewed."""
         with self._beating:
             with self._changed:
                 claimed = [lease for lease in self._leases if lease.label]
@@ -203,6 +204,7 @@ class Worker:
                 lease.stop()
             else:
                 lease.renewed(asked_at, reply.lease_seconds)
+        return reply.lease_seconds
 
     def _keep_beating(self) -> None:
         try:
@@ -239,7 +241,7 @@ class Worker:
             self._closed.wait(seconds)
 
 
-def _quietly(step: Callable[[], None]) -> None:
+def _quietly(step: Callable[[], object]) -> None:
     try:
         step()
     except (EvalfarmError, FaultError) as error:

@@ -1,6 +1,7 @@
 """What workers call. Each request can be repeated without harm."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import TypeVar
 
@@ -26,6 +27,7 @@ from evalfarm_schemas.jobs import (
     Release,
     StartReply,
 )
+from evalfarm_store.database import OutOfTurnError
 from evalfarm_store.schema import farm_id
 
 Asked = TypeVar("Asked")
@@ -37,14 +39,21 @@ _working = router("work", Role.WORKER)
 ROUTERS = (_anyone, _reading, _working)
 
 
-def _served(step: together.Step[Asked, Answer], lane: lanes.Lane) -> Callable[[Request, Asked], Awaitable[Answer]]:
-    """Those that come while the lane is busy share a transaction."""
+def _served(step: together.Step[Asked, Answer], road: lanes.Road) -> Callable[[Request, Asked], Awaitable[Answer]]:
+    def as_group(plane: Plane, requests: list[Asked]) -> Sequence[Answer]:
+        return together.as_group(plane.database, plane.policy, step, requests)
 
-    def serve(plane: Plane, requests: list[Asked]) -> Sequence[Answer | Exception]:
-        return together.serve(plane.database, plane.policy, step, requests)
+    def alone(plane: Plane, asked: Asked) -> Answer:
+        return together.alone(plane.database, plane.policy, step, asked)
 
-    convoy = lanes.Convoy[Plane, Asked, Answer](serve, lane)
-    return lambda request, asked: convoy(request.app.state.plane, asked)
+    convoy = lanes.Convoy(as_group, road.groups)
+
+    async def serve(request: Request, asked: Asked) -> Answer:
+        with suppress(OutOfTurnError):
+            return await convoy(request.app.state.plane, asked)
+        return await road.singles(alone)(request.app.state.plane, asked)
+
+    return serve
 
 
 _renew = _served(leases.renew, lanes.HEARTBEATS)

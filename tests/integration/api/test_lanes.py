@@ -1,9 +1,13 @@
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from evalfarm_api.lanes import MAX_TOGETHER, Convoy, Lane
+from evalfarm_store.tables import Run
+from tests.integration.api.rig import CALL_USD, Worker, on_postgres
+from tests.unit.scheduler.test_replicas import until_one_waits
 
 
 def test_items_that_come_while_a_convoy_is_busy_go_together_and_never_join_the_call_that_has_begun():
@@ -37,21 +41,32 @@ def test_a_convoy_goes_on_after_a_failure():
     assert asyncio.run(inverted(None, 2)) == 0.5
 
 
-def test_a_convoy_takes_only_so_many_and_an_error_goes_to_its_own_item_alone():
-    sizes, lane, go_on = [], Lane("busy", 1), threading.Event()
-
-    def checked(_, items):
-        sizes.append(len(items))
-        return [ValueError(item) if item == 7 else item for item in items]
+def test_a_convoy_takes_only_so_many():
+    lane, go_on = Lane("busy", 1), threading.Event()
 
     async def ask():
-        convoy = Convoy(checked, lane)
+        convoy = Convoy(lambda _, items: [(item, len(items)) for item in items], lane)
         lane.threads.submit(go_on.wait, 10)
         asked = [asyncio.create_task(convoy(None, item)) for item in range(MAX_TOGETHER + 5)]
         await asyncio.sleep(0)
         go_on.set()
-        return await asyncio.gather(*asked, return_exceptions=True)
+        return await asyncio.gather(*asked)
 
-    answers = asyncio.run(ask())
-    assert isinstance(answers.pop(7), ValueError)
-    assert (answers, sizes) == ([*range(7), *range(8, MAX_TOGETHER + 5)], [MAX_TOGETHER, 5])
+    assert asyncio.run(ask()) == list(enumerate([MAX_TOGETHER] * MAX_TOGETHER + [5] * 5))
+
+
+@on_postgres
+def test_a_run_that_stays_locked_holds_up_its_own_results_and_no_other(farm):
+    stuck, other = Worker(farm), Worker(farm)
+    run_id = farm.submit()
+    stuck.claim_block(), stuck.start()
+    farm.submit()
+    other.claim_block(), other.start()
+    with ThreadPoolExecutor() as pool, farm.database.write() as transaction:
+        transaction.lock(Run, run_id)
+        booked = pool.submit(stuck.call)
+        until_one_waits(farm.database)
+        other.call(), other.end()
+        assert not booked.done()
+    booked.result()
+    assert [(run.done, run.spend_usd) for run in farm.client.runs()] == [(1, CALL_USD), (0, CALL_USD)]

@@ -125,5 +125,5 @@ def test_two_replicas_do_not_both_grant_the_last_of_it(rig):
         wanted = GrantRequest(key=one.lease.key, call=1, estimate_usd=CALL_USD)
         assert budget.grant(transaction, rig.policy, [(one.id, wanted)]) == [Grant.GRANTED]
         asked = pool.submit(other.ask)
-        until_one_waits(rig)
+        until_one_waits(rig.database)
     assert asked.result() is Grant.WAIT

@@ -2,6 +2,7 @@ import pytest
 
 from evalfarm_scheduler.faults import SICKNESSES_FORGIVEN
 from evalfarm_schemas.trials import Result
+from evalfarm_store import revisions
 from evalfarm_store.tables import Attempt
 from tests.support.scheduling import PASSED, WRONG, failing, fault, succeed, target
 
@@ -77,6 +78,19 @@ def test_a_trial_is_retried_three_times_then_dropped_until_faults_are_retried(ri
     status = rig.finish(run)
     assert (status.state, status.done, status.dropped) == ("finished", 4, 0)
     assert [(trial.attempts, trial.usd) for trial in rig.trials(run)] == [(1, 0.1), (1, 0.1), (5, 0.1), (1, 0.1)]
+
+
+def test_a_trial_revived_after_a_regrade_is_run_and_graded_by_the_corrected_scenario(rig):
+    rig.join()
+    run = rig.submit(target(arms=1), scenarios=2)
+    assert rig.finish(run, failing("engine", lambda order: not order.first)).dropped == 1
+    corrected = rig.evidence(run).registration.scenarios[1].model_copy(update={"digest": "c" * 64})
+    rig.steer(lambda transaction, locked: revisions.correct(transaction, locked, corrected), run)
+    rig.resume(run, retry_faults=True)
+    [lease] = rig.take()
+    assert lease.order.scenario == corrected
+    lease.run()
+    assert rig.finish(run).done == 2
 
 
 def test_a_trial_revived_while_its_block_is_leased_is_run(rig):

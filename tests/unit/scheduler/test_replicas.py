@@ -24,9 +24,9 @@ pytestmark = pytest.mark.parametrize("database", ["postgresql"], indirect=True)
 LIMIT = 6
 
 
-def until_one_waits(rig):
-    waiting = sa.text("SELECT count(*) FROM pg_locks WHERE NOT granted")
-    eventually(lambda: rig.do(lambda t: t.connection().scalar(waiting)), what="a transaction waits for a lock")
+def until_one_waits(database):
+    waiting = sa.text("SELECT 1 FROM pg_locks WHERE NOT granted")
+    eventually(lambda: database.at_once(waiting, {}), what="a transaction waits for a lock")
 
 
 def test_ending_an_attempt_does_not_deadlock_with_another_that_keeps_the_same_blob(rig):
@@ -36,7 +36,7 @@ def test_ending_an_attempt_does_not_deadlock_with_another_that_keeps_the_same_bl
     with ThreadPoolExecutor() as pool, rig.database.write() as other:
         runs.locked(other, run)
         ended = pool.submit(attempt.end, PASSED, log)
-        until_one_waits(rig)
+        until_one_waits(rig.database)
         note_uses(other, run, [log])
     ended.result()
     assert rig.status(run).done == 1
@@ -54,7 +54,7 @@ def test_retrying_faults_revives_no_trial_without_its_job(rig):
     with ThreadPoolExecutor() as pool, rig.database.write() as other:
         other.lock(Job, early.job_id)
         resumed = pool.submit(rig.resume, run, retry_faults=True)
-        until_one_waits(rig)
+        until_one_waits(rig.database)
         late.run(failing("engine"))
     resumed.result()
     assert rig.finish(run).state == "finished"

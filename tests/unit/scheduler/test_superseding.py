@@ -43,6 +43,6 @@ def test_of_two_that_replicas_register_at_once_the_later_is_left(rig, past):
     with ThreadPoolExecutor() as pool, rig.database.write() as transaction:
         first = superseding.register(transaction, rig.policy, wanted, None)
         second = pool.submit(rig.do, superseding.register, rig.policy, wanted, None)
-        until_one_waits(rig)
+        until_one_waits(rig.database)
     later = second.result()
     assert [rig.status(run.id).state for run in (first, later)] == ["cancelled", "queued"]

@@ -120,10 +120,22 @@ def comparable(tables):
     return {name: sorted(text(name, row) for row in rows) for name, rows in named.items()}
 
 
-def told(answers):
-    for answer in answers:
-        assert not isinstance(answer, Exception) or isinstance(answer, EvalfarmError), repr(answer)
-    return [repr(answer) for answer in answers]
+def one_by_one(rig, step, requests):
+    for request in requests:
+        try:
+            yield repr(together.alone(rig.database, rig.policy, step, request))
+        except EvalfarmError as error:
+            yield repr(error)
+
+
+def in_groups(rig, step, requests):
+    """One that cannot share a transaction is halved, so that as many groups as can be are tried."""
+    try:
+        yield from map(repr, together.as_group(rig.database, rig.policy, step, requests))
+    except OutOfTurnError:
+        half = len(requests) // 2
+        for part in filter(None, (requests[:half], requests[half:])):
+            yield from (in_groups if len(part) > 1 else one_by_one)(rig, step, part)
 
 
 @pytest.mark.parametrize(("seed", "odd", "cap"), [(0, 0.1, 1.3), (1, 0.2, 0.45)])
@@ -131,10 +143,10 @@ def test_answers_and_rows_are_those_of_the_same_requests_one_by_one(rig, seed, o
     made, heard = three_runs(rig, 5, cap), set()
     for step, requests in Crowd(rig, seed + 10 * (rig.database.dialect == "sqlite"), odd).block():
         before = contents(rig)
-        alone = told([answer for one in requests for answer in together.serve(rig.database, rig.policy, step, [one])])
+        alone = list(one_by_one(rig, step, requests))
         expected = comparable(contents(rig))
         restore(rig, before)
-        assert told(together.serve(rig.database, rig.policy, step, requests)) == alone
+        assert list(in_groups(rig, step, requests)) == alone
         assert comparable(contents(rig)) == expected
         heard.update(alone)
     for run in made:
@@ -151,16 +163,16 @@ def test_ordinary_requests_share_their_statements(rig):
     def count(*_):
         counts[-1] += 1
 
-    sa.event.listen(rig.database.engine, "before_cursor_execute", count)
+    sa.event.listen(sa.Engine, "before_cursor_execute", count)
     try:
         counts.append(0)
         for step, requests in Crowd(rig, 0, 0).block():
             counts.append(0)
-            told(together.serve(rig.database, rig.policy, step, requests))
+            together.as_group(rig.database, rig.policy, step, requests)
             assert len(requests) == 59
-            assert counts[-1] < 30, step
+            assert 0 < counts[-1] < 30, step
     finally:
-        sa.event.remove(rig.database.engine, "before_cursor_execute", count)
+        sa.event.remove(sa.Engine, "before_cursor_execute", count)
     assert rig.status(run).done == 120
     rig.check_books(run)
 
