@@ -118,6 +118,7 @@ def _marks(bench: Bench) -> list[_Mark]:
                 require(not fleet.closing.wait(SPAN_SECONDS if number else 5), "the stand-ins failed")
                 ((done, leased, faults, stored),) = database.execute(_SO_FAR)
                 require(not faults, "leases were lost")
+                require(not marks or done > marks[-1].trials, "no trial was committed")
                 require(leased >= 0.9 * slots - 100, f"only {leased} slots were kept busy")
                 used = cpu_seconds(serve.pid), _family_cpu_seconds(postgres), time.process_time()
                 marks.append(_Mark(done, time.monotonic(), *used, fleet.requests, stored))
