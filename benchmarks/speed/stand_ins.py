@@ -42,7 +42,7 @@ from tests.support.provider import CALL_USD
 _PASSED = {"stop": "completed", "verdict": {"ok": True, "detail": "ok"}, "turns": 1, "agent_seconds": 1}
 _FILE_BYTES = 2000
 # Enough to keep the farm busy. With all slots at once they would move in step, and results would come in waves.
-_ENDING_AT_ONCE = 64
+_ENDING_AT_ONCE = 200
 
 # What ends each call. The last comes out first, so that blocks end and are replaced from the start.
 Calls = list[Callable[[], Awaitable[None]]]
