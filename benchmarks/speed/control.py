@@ -104,7 +104,8 @@ def _marks(bench: Bench) -> list[_Mark]:
     ):
         serve, token = cluster.serve(), cluster.client.create_token("stand-ins", "worker").token
         fleet = stand_ins.Fleet(cluster.url, token, cluster.broker_url, bench.scaled(WORKERS), SLOTS)
-        run_id, marks = cluster.client.submit(suite_of(cluster.project, 100, 400_000)).run_id, []
+        run_id = cluster.client.submit(suite_of(cluster.project, 100, 400_000)).run_id
+        marks: list[_Mark] = []
         postgres, slots = status(database.info.backend_pid, "PPid"), fleet.workers * SLOTS
         with stand_ins.working(fleet):
             # The run's first block goes alone.
