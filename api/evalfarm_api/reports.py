@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from evalfarm_api import judgings
@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 
 # A client that tires of waiting asks again, and must not start the same work twice.
 _sealing = threading.Lock()
+# A fold holds all of its run's trials, about 5 kB each, so those of runs past this many take turns.
+LARGE_RUN = 5000
+_folding = threading.Lock()
 _ALL_IN = runs.ACTIVE.where(Run.done + Run.dropped >= Run.trials, Run.preparing + Run.checking == 0)
 
 
@@ -36,34 +39,29 @@ def finish_runs(plane: Plane) -> None:
         with suppress(ConflictError):
             seal_of(plane, judged)
     judgings.keep_in_step(plane)
-    ours = {"holder": plane.policy.holder}
     with plane.database.read() as transaction:
-        run_ids = [run.id for run in transaction.exec(_ALL_IN, params=ours)]
-    for run_id in run_ids:
-        with plane.database.read(snapshot=True) as transaction:
-            run = transaction.exec(_ALL_IN.where(Run.id == run_id), params=ours).first()
-            if run is None or _awaits_reading(transaction, run) or judging.holds_up(transaction, run):
-                continue
-            found = evidence(transaction, run).model_copy(update={"state": RunState.FINISHED, "reason": None})
-        if run.purpose is Purpose.REGRADE:
-            _conclude_regrade(plane, run, found.registration.parent or "")
-        else:
-            _conclude(plane, run, found)
+        ready = transaction.exec(_ALL_IN, params={"holder": plane.policy.holder}).all()
+    for run in ready:
+        _finish(plane, run)
 
 
 def report_of(plane: Plane, run_id: str) -> Report:
     judgings.attach(plane, run_id)
     with plane.database.read(snapshot=True) as transaction:
         run = runs.find(transaction, run_id)
-        stored = transaction.get(RunReport, run.id)
-        if stored and stored.version == run.version:
-            return Report.model_validate_json(stored.body)
-        found = evidence(transaction, run)
-    report = _fold(found)
-    if run.state not in ACTIVE_STATES:
-        with plane.database.write() as transaction:
-            if runs.locked(transaction, run.id).version == run.version:
-                transaction.merge(RunReport(run_id=run.id, version=run.version, body=report.model_dump_json()))
+        if report := _current_report(transaction, run):
+            return report
+    with _turn(run):
+        with plane.database.read(snapshot=True) as transaction:
+            run = runs.find(transaction, run.id)
+            if report := _current_report(transaction, run):
+                return report
+            found = evidence(transaction, run)
+        report = _fold(found)
+        if run.state not in ACTIVE_STATES:
+            with plane.database.write() as transaction:
+                if runs.locked(transaction, run.id).version == run.version:
+                    transaction.merge(RunReport(run_id=run.id, version=run.version, body=report.model_dump_json()))
     return report
 
 
@@ -72,24 +70,32 @@ def rebuilt_report(plane: Plane, run_id: str) -> Report:
     from evalfarm_aggregator.derivation import BrokenLedgerError, Derivation
 
     derivation = Derivation()
-    with plane.database.read(snapshot=True) as transaction:
+    with plane.database.read() as transaction:
         run = runs.find(transaction, run_id)
-        found = evidence(transaction, run)
-        try:
-            for blocks in trails.spans(transaction, run):
-                derivation.add(*trails.read(transaction, run, blocks))
-        except BrokenLedgerError as error:
-            raise ConflictError(f"{error} The database has been changed or damaged.") from None
-    derived = {"trials": derivation.trials, "spend": derivation.spend(priced=not found.registration.unpriced_models)}
-    return _fold(holdouts.of_evidence(found.model_copy(update=derived)))
+    with _turn(run):
+        with plane.database.read(snapshot=True) as transaction:
+            run = runs.find(transaction, run.id)
+            found = evidence(transaction, run)
+            try:
+                for blocks in trails.spans(transaction, run):
+                    derivation.add(*trails.read(transaction, run, blocks))
+            except BrokenLedgerError as error:
+                raise ConflictError(f"{error} The database has been changed or damaged.") from None
+        spend = derivation.spend(priced=not found.registration.unpriced_models)
+        return _fold(holdouts.of_evidence(found.model_copy(update={"trials": derivation.trials, "spend": spend})))
 
 
 def seal_of(plane: Plane, run_id: str) -> Signed:
     """The receipt of all that the run has now. One that stopped early, or has had evidence added, is sealed here."""
     judgings.attach(plane, run_id)
-    with _sealing:
+    with plane.database.read(snapshot=True) as transaction:
+        run = runs.find(transaction, run_id)
+        _require_sealable(transaction, run)
+        if receipt := _current_receipt(transaction, run):
+            return receipt
+    with _turn(run, _sealing):
         with plane.database.read(snapshot=True) as transaction:
-            run = runs.find(transaction, run_id)
+            run = runs.find(transaction, run.id)
             _require_sealable(transaction, run)
             if receipt := _current_receipt(transaction, run):
                 return receipt
@@ -102,6 +108,31 @@ def seal_of(plane: Plane, run_id: str) -> Signed:
     if receipt is None:
         raise UnavailableError(f"Run {run.id} changed while it was being sealed. Try again.")
     return receipt
+
+
+def _turn(run: Run, if_small: AbstractContextManager[object] | None = None) -> AbstractContextManager[object]:
+    """Not to be entered in a transaction, since the wait may be minutes."""
+    return _folding if run.done > LARGE_RUN else if_small or nullcontext()
+
+
+def _finish(plane: Plane, listed: Run) -> None:
+    query = _ALL_IN.where(Run.id == listed.id)
+    with _turn(listed):
+        with plane.database.read(snapshot=True) as transaction:
+            run = transaction.exec(query, params={"holder": plane.policy.holder}).first()
+            if run is None or _awaits_reading(transaction, run) or judging.holds_up(transaction, run):
+                return
+            found = evidence(transaction, run).model_copy(update={"state": RunState.FINISHED, "reason": None})
+        if run.purpose is not Purpose.REGRADE:
+            _conclude(plane, run, found)
+            return
+    # Past the turn, since sealing the parent takes one of its own.
+    _conclude_regrade(plane, run, found.registration.parent or "")
+
+
+def _current_report(transaction: Transaction, run: Run) -> Report | None:
+    stored = transaction.get(RunReport, run.id)
+    return Report.model_validate_json(stored.body) if stored and stored.version == run.version else None
 
 
 def _current_receipt(transaction: Transaction, run: Run) -> Signed | None:

@@ -55,6 +55,9 @@ if TYPE_CHECKING:
 Model = TypeVar("Model", bound=BaseModel)
 Value = TypeVar("Value")
 
+# For what may need a fold, which takes minutes for a million trials. Asking again would only queue another.
+_FOLDING = httpx.Timeout(3600, connect=5)
+
 
 class Client:
     """Once the farm has answered, an outage of up to `patience` seconds is waited out. `latest` is a run id too."""
@@ -250,7 +253,8 @@ class Client:
     def report(self, run_id: str, *, rebuild_ledgers: bool = False) -> Report:
         """With `rebuild_ledgers`, every figure is derived from the ledgers again."""
         query = {"rebuild_ledgers": True} if rebuild_ledgers else {}
-        return _parsed(Report, self._request("GET", _path("runs", run_id, "report"), params=query).content)
+        answer = self._request("GET", _path("runs", run_id, "report"), params=query, timeout=_FOLDING)
+        return _parsed(Report, answer.content)
 
     def key(self) -> KeyInfo:
         """The public half of the key that the farm signs with."""
@@ -261,7 +265,7 @@ class Client:
 
     def receipt(self, run_id: str) -> Signed:
         """Of all the evidence that the run has now."""
-        return self._call("GET", _path("runs", run_id, "receipt"), Signed)
+        return _parsed(Signed, self._request("GET", _path("runs", run_id, "receipt"), timeout=_FOLDING).content)
 
     def trials(self, run_id: str, *, scenario: str | None = None, outcome: str | None = None) -> Iterator[TrialRecord]:
         path = _path("runs", self.status(run_id).run_id, "trials")
