@@ -20,7 +20,7 @@ ALL: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "busy": busy.measure,
     "start": starting.measure,
 }
-ON_REQUEST = {"soak": soak.measure}
+ON_REQUEST = {"finish": reading.finish, "soak": soak.measure}
 
 
 def main() -> None:

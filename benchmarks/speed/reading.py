@@ -3,15 +3,16 @@
 import contextlib
 import random
 import statistics
+import time
 from collections.abc import Callable, Iterator
 
 import sqlalchemy as sa
 from sqlmodel import select
 
 from benchmarks.speed import stand_ins
-from benchmarks.speed.control import suite_of
-from benchmarks.speed.measures import Bench, Figure, require, seconds
-from evalfarm import Client
+from benchmarks.speed.control import SCENARIOS, suite_of
+from benchmarks.speed.measures import Bench, Figure, peak_mb, require, seconds
+from evalfarm import Client, LoadedSuite
 from evalfarm_scheduler import runs
 from evalfarm_schemas.behaviour import Behaviour
 from evalfarm_schemas.ledger import Usage
@@ -23,6 +24,7 @@ from evalfarm_store import evidence, scores
 from evalfarm_store.database import Database, Transaction, batches
 from evalfarm_store.score_tables import Score, ScoreEntry
 from evalfarm_store.tables import Trial
+from tests.support.cluster import Cluster
 from tests.support.provider import FlatProvider
 
 Fill = Callable[[Transaction, Registration], None]
@@ -52,6 +54,24 @@ def scorecard(bench: Bench) -> Iterator[Figure]:
     yield _growth("A scorecard over", bench.scaled(1_000_000), timed)
 
 
+def finish(bench: Bench) -> Iterator[Figure]:
+    """From a run's last result to its sealed report, while the same process is asked how the run is."""
+    trials = bench.scaled(1_000_000)
+    with contextlib.closing(FlatProvider()) as provider, bench.cluster(provider) as cluster:
+        serve, client = cluster.serve("--only", "api", "--only", "aggregator"), cluster.client
+        run_id = _filled(cluster, suite_of(cluster.project, SCENARIOS, trials), _with_trials, RunState.RUNNING)
+        started, waits = time.monotonic(), []
+        while not client.status(run_id).settled:
+            waits.append(seconds(lambda: client.status(run_id)))
+            time.sleep(0.1)
+        yield Figure(f"{trials:,} trials folded and sealed", time.monotonic() - started, "s")
+        yield Figure("Longest wait for an answer meanwhile", max(waits), "s")
+        yield Figure("Peak of serve", peak_mb(serve.pid), "MB")
+        yield Figure("The stored report", seconds(lambda: client.report(run_id)), "s")
+        require(sum(arm.trials for arm in client.report(run_id).arms) == trials, "the report lacks trials")
+        require("could not be folded or sealed" not in "".join(cluster.logs().values()), "the run was not sealed")
+
+
 def _growth(what: str, trials: int, timed: Callable[[int], float]) -> Figure:
     tenth = Figure("a tenth", timed(trials // 10), "s")
     return Figure(f"{what} {trials:,} trials", timed(trials), "s", tenth)
@@ -64,17 +84,20 @@ def _farm(bench: Bench, scenarios: int, trials: int, count: int, fill: Fill) -> 
     with contextlib.closing(FlatProvider()) as provider, own.cluster(provider) as cluster:
         cluster.serve("--only", "api")
         suite = suite_of(cluster.project, scenarios, trials)
-        with contextlib.closing(Database(cluster.database_url)) as database:
-            for _ in range(count):
-                run_id = cluster.client.submit(suite).run_id
-                with database.write() as transaction:
-                    fill(transaction, evidence.registration(transaction, run_id))
-                    run = runs.locked(transaction, run_id)
-                    run.state, run.done, run.preparing = RunState.FINISHED, run.trials, 0
-            with database.write() as transaction:
-                # As autovacuum would have by then.
-                transaction.connection().execute(sa.text("ANALYZE"))
+        for _ in range(count):
+            _filled(cluster, suite, fill, RunState.FINISHED)
         yield cluster.client
+
+
+def _filled(cluster: Cluster, suite: LoadedSuite, fill: Fill, state: RunState) -> str:
+    run_id = cluster.client.submit(suite).run_id
+    with contextlib.closing(Database(cluster.database_url)) as database, database.write() as transaction:
+        fill(transaction, evidence.registration(transaction, run_id))
+        # As autovacuum would have by then.
+        transaction.connection().execute(sa.text("ANALYZE"))
+        run = runs.locked(transaction, run_id)
+        run.state, run.done, run.preparing = state, run.trials, 0
+    return run_id
 
 
 def _results(plan: Registration, blocks: range) -> Iterator[Trial]:
