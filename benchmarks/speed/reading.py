@@ -59,11 +59,13 @@ def finish(bench: Bench) -> Iterator[Figure]:
     trials = bench.scaled(1_000_000)
     with contextlib.closing(FlatProvider()) as provider, bench.cluster(provider) as cluster:
         serve, client = cluster.serve("--only", "api", "--only", "aggregator"), cluster.client
-        run_id = _filled(cluster, suite_of(cluster.project, SCENARIOS, trials), _with_trials, RunState.RUNNING)
-        started, waits = time.monotonic(), []
-        while not client.status(run_id).settled:
-            waits.append(seconds(lambda: client.status(run_id)))
+        [run_id] = _filled(cluster, suite_of(cluster.project, SCENARIOS, trials), 1, _with_trials, RunState.RUNNING)
+        started, waits, settled = time.monotonic(), [], False
+        while not settled:
             time.sleep(0.1)
+            asked = time.monotonic()
+            settled = client.status(run_id).settled
+            waits.append(time.monotonic() - asked)
         yield Figure(f"{trials:,} trials folded and sealed", time.monotonic() - started, "s")
         yield Figure("Longest wait for an answer meanwhile", max(waits), "s")
         yield Figure("Peak of serve", peak_mb(serve.pid), "MB")
@@ -83,21 +85,20 @@ def _farm(bench: Bench, scenarios: int, trials: int, count: int, fill: Fill) -> 
     own = bench.apart(trials)
     with contextlib.closing(FlatProvider()) as provider, own.cluster(provider) as cluster:
         cluster.serve("--only", "api")
-        suite = suite_of(cluster.project, scenarios, trials)
-        for _ in range(count):
-            _filled(cluster, suite, fill, RunState.FINISHED)
+        _filled(cluster, suite_of(cluster.project, scenarios, trials), count, fill, RunState.FINISHED)
         yield cluster.client
 
 
-def _filled(cluster: Cluster, suite: LoadedSuite, fill: Fill, state: RunState) -> str:
-    run_id = cluster.client.submit(suite).run_id
+def _filled(cluster: Cluster, suite: LoadedSuite, count: int, fill: Fill, state: RunState) -> list[str]:
+    run_ids = [cluster.client.submit(suite).run_id for _ in range(count)]
     with contextlib.closing(Database(cluster.database_url)) as database, database.write() as transaction:
-        fill(transaction, evidence.registration(transaction, run_id))
+        for run_id in run_ids:
+            fill(transaction, evidence.registration(transaction, run_id))
+            run = runs.locked(transaction, run_id)
+            run.state, run.done, run.preparing = state, run.trials, 0
         # As autovacuum would have by then.
         transaction.connection().execute(sa.text("ANALYZE"))
-        run = runs.locked(transaction, run_id)
-        run.state, run.done, run.preparing = state, run.trials, 0
-    return run_id
+    return run_ids
 
 
 def _results(plan: Registration, blocks: range) -> Iterator[Trial]:
